@@ -1,0 +1,63 @@
+//! What SQL needs of the engine: scans of one epoch.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::scalar::ScalarValue;
+
+use crate::Error;
+
+/// Batches that are read as they are asked for. `next` blocks.
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch, Error>> + Send>;
+
+/// A share of a scan. Parts are independent, may run on any thread that can block, and may run again.
+pub type Part = std::sync::Arc<dyn Fn() -> Result<Batches, Error> + Send + Sync>;
+
+/// Every table at one epoch. Making parts is cheap and does not block.
+pub trait Source: Send + Sync {
+    fn epoch(&self) -> u64;
+
+    /// The rows that stand in a stream. Batches have one column for each of `scan.columns`, and a
+    /// row count even with none; their field names mean nothing.
+    fn stream(&self, scan: StreamScan) -> Vec<Part>;
+
+    /// An estimate of the rows of a stream.
+    fn stream_rows(&self, stream: usize) -> u64;
+
+    /// These columns of a rollup. With `first`, only groups whose first grouping expression is among
+    /// those values need be read; others may come too.
+    fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part>;
+
+    /// The schema of `system.NAME` for every name.
+    fn system_tables(&self) -> Vec<(&'static str, SchemaRef)>;
+
+    fn system(&self, name: &str, columns: &[usize]) -> Vec<Part>;
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamScan {
+    pub stream: usize,
+    /// The session in which the stream is a follower, if a column is `Root` or `RootId`.
+    pub session: Option<usize>,
+    pub columns: Vec<ScanColumn>,
+    /// Rows outside any of these need not be read; they may come all the same.
+    pub bounds: Vec<Bound>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScanColumn {
+    Own(usize),
+    /// The row's permanent id, as `UInt64`.
+    OwnId,
+    /// A column of the root; null when unmatched.
+    Root(usize),
+    /// The root's id, as `UInt64`; null when unmatched.
+    RootId,
+}
+
+/// An inclusive range of one of the stream's own columns, in that column's type.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub column: usize,
+    pub low: Option<ScalarValue>,
+    pub high: Option<ScalarValue>,
+}
