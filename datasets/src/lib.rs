@@ -1,1 +1,5 @@
+//! Example pipelines for trueup, with seeded generators of their logs.
 
+mod dice;
+mod line;
+pub mod listings;
