@@ -1,0 +1,85 @@
+//! Measures a trueup binary from outside, and prints each figure beside its target.
+
+mod correction;
+mod freshness;
+mod idle;
+mod scale;
+mod skew;
+mod workload;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::{Parser, Subcommand};
+use trueup_datasets::listings;
+use trueup_harness::Result;
+use trueup_harness::launcher::Server;
+
+/// Measures a trueup binary on the promoted-listings pipeline. Stores are made under TMPDIR.
+#[derive(Parser)]
+struct Setup {
+    /// The trueup binary, built with --release
+    binary: PathBuf,
+    #[arg(long, global = true, default_value_t = 1)]
+    seed: u64,
+    /// Processes of the cluster
+    #[arg(long, global = true, default_value = "1")]
+    processes: String,
+    #[command(subcommand)]
+    bench: Bench,
+}
+
+#[derive(Subcommand)]
+enum Bench {
+    /// Writes the pipeline file, three days of live logs and a cleaned day to a folder
+    Generate(workload::Options),
+    /// Time from sending an event until it is durable and visible, at a steady rate
+    Freshness(freshness::Options),
+    /// CPU used by a cluster that has nothing to do
+    Idle(idle::Options),
+    /// Corrections of a day and their undo, beside a fresh load of that day
+    Correction(correction::Options),
+    /// Speed and memory as the state outgrows the budget
+    Scale(scale::Options),
+    /// Cost of hot keys, null keys and a dominant seller, at two sizes
+    Skew(skew::Options),
+}
+
+impl Setup {
+    /// A running server with an empty store.
+    fn server(&self, flags: &[&str]) -> Result<Server> {
+        let mut server = Server::new(&self.binary, listings::PIPELINE)?;
+        server.start(&[&["--processes", &self.processes], flags].concat())?;
+        Ok(server)
+    }
+}
+
+fn main() -> ExitCode {
+    let setup = Setup::parse();
+    let outcome = match &setup.bench {
+        Bench::Generate(options) => workload::generate(&setup, options),
+        Bench::Freshness(options) => freshness::run(&setup, options),
+        Bench::Idle(options) => idle::run(&setup, options),
+        Bench::Correction(options) => correction::run(&setup, options),
+        Bench::Scale(options) => scale::run(&setup, options),
+        Bench::Skew(options) => skew::run(&setup, options),
+    };
+    outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Prints one line of results. `target` may be empty.
+fn figure(name: &str, value: impl Display, target: &str) {
+    let target = if target.is_empty() { String::new() } else { format!("target: {target}") };
+    println!("{}", format!("{name:<40} {:<44} {target}", value.to_string()).trim_end());
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+    let started = Instant::now();
+    Ok((work()?, started.elapsed()))
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{} MiB", bytes >> 20)
+}

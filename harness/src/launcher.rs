@@ -1,0 +1,177 @@
+//! Runs a trueup server as a user would, on loopback and in a temporary folder, and ends it in any manner.
+
+mod client;
+mod group;
+mod s3;
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+pub use client::{Answer, Client, Receipt};
+pub use group::{MemoryWatch, ProcessGroup};
+pub use s3::S3Server;
+
+use crate::{Error, Result};
+
+/// How long anything that should be prompt may take on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// One `trueup run` and its store. Dropping it kills the processes and deletes the folder.
+pub struct Server {
+    // Declared first, so that the processes end before their folder goes.
+    group: Option<ProcessGroup>,
+    client: Client,
+    binary: PathBuf,
+    folder: TempDir,
+    data: PathBuf,
+    flags: Vec<String>,
+    env: Vec<(String, String)>,
+}
+
+/// How a client command ended.
+#[derive(Debug)]
+pub struct Outcome {
+    pub success: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Server {
+    /// A server of the pipeline file `pipeline` with an empty store, not yet started.
+    pub fn new(binary: impl AsRef<Path>, pipeline: &str) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("trueup-").tempdir()?;
+        fs::write(folder.path().join("pipeline.toml"), pipeline)?;
+        Ok(Self {
+            group: None,
+            client: Client::new(free_port()?)?,
+            binary: std::path::absolute(binary)?,
+            data: folder.path().join("data"),
+            folder,
+            flags: Vec::new(),
+            env: Vec::new(),
+        })
+    }
+
+    /// Sets a variable in the server's environment from its next start on.
+    pub fn with_env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Uses the store at `data` in place of its own.
+    pub fn with_data(mut self, data: &Path) -> Self {
+        self.data = data.to_owned();
+        self
+    }
+
+    /// Starts with these flags of `trueup run`, after a SIGKILL if it is running, and waits until it can serve.
+    pub fn start(&mut self, flags: &[&str]) -> Result<()> {
+        self.flags = flags.iter().map(|flag| flag.to_string()).collect();
+        self.restart()
+    }
+
+    /// [`Self::start`] with the flags of the last time.
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill();
+        let port = free_port()?;
+        self.client.set_port(port);
+        let mut command = Command::new(&self.binary);
+        command.args(["run", "pipeline.toml", "--listen", &format!("127.0.0.1:{port}"), "--data"]).arg(&self.data);
+        command.args(&self.flags).envs(self.env.iter().cloned()).current_dir(self.folder());
+        let group = self.group.insert(ProcessGroup::spawn(command, &self.folder.path().join("server.log"))?);
+        group.wait_until_ready(|| self.client.get("/health").is_ok())
+    }
+
+    /// Sends SIGKILL to all its processes, and waits until they are gone.
+    pub fn kill(&mut self) {
+        self.group = None;
+    }
+
+    /// Its processes, for measuring and for signals.
+    ///
+    /// # Panics
+    /// If it has not been started, or has been killed.
+    pub fn group(&mut self) -> &mut ProcessGroup {
+        self.group.as_mut().expect("the server is not running")
+    }
+
+    /// Sends SIGTERM to the process that was started, and waits until all its processes are gone.
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
+        self.group().terminate()
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The working folder of the server and of client commands.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn data(&self) -> &Path {
+        &self.data
+    }
+
+    /// Where the cache is unless `--cache` says otherwise.
+    pub fn cache(&self) -> PathBuf {
+        self.data.join("cache")
+    }
+
+    /// All that it has printed, over all its starts.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder().join("server.log")).unwrap_or_default()
+    }
+
+    /// A client command aimed at this server, for the caller to run.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(words).env("TRUEUP_URL", self.client.url("")).env_remove("TRUEUP_TOKEN");
+        command.current_dir(self.folder()).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a client command that may fail.
+    pub fn attempt(&self, words: &[&str]) -> Result<Outcome> {
+        let output = self.command(words).output()?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Outcome { success: output.status.success(), stdout: text(&output.stdout), stderr: text(&output.stderr) })
+    }
+
+    /// Runs a client command that must succeed, and returns its standard output.
+    pub fn cli(&self, words: &[&str]) -> Result<String> {
+        let Outcome { success, stdout, stderr } = self.attempt(words)?;
+        if success { Ok(stdout) } else { Err(Error::Command { command: words.join(" "), stderr }) }
+    }
+}
+
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+/// Calls `poll` until it gives a value, or gives up after a long while.
+pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let started = Instant::now();
+    while started.elapsed() < PATIENCE {
+        if let Some(value) = poll()? {
+            return Ok(value);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Err(Error::TimedOut { what: what.to_owned(), after: PATIENCE })
+}
+
+/// Every file in or below `folder`, sorted. What vanishes meanwhile is left out.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
