@@ -1,0 +1,356 @@
+//! A sorted, immutable set of updates in one buffer, the same in memory and in a file.
+//!
+//! ```text
+//! batch   = (block | filter page)* index trailer
+//! block   = keys (8 bytes each), ends (4 bytes each), records      128 updates; the last may have fewer
+//! record  = length of data (varint), data, difference
+//! index   = an extent for each block, then one for each filter page
+//! extent  = offset, length, first key, last key, checksum          8 bytes each, little-endian
+//! trailer = updates, filter pages, checksum of the index and of those two, magic
+//! ```
+//!
+//! Updates are ordered by key and then data, and no two share both. A batch that is opened again checks
+//! each block when first read. A block that fails reads as empty and marks the batch, so readers must
+//! call [`Batch::check`] before they trust what they read.
+
+mod builder;
+mod filter;
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::lanes;
+
+pub use builder::Builder;
+
+const BLOCK: usize = 128;
+const EXTENT_BYTES: usize = 40;
+const TRAILER_BYTES: usize = 32;
+const MAGIC: u64 = u64::from_le_bytes(*b"trueup-1");
+
+/// A run that is cut off or fails its checksum.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the run {0} is damaged")]
+pub struct Damaged(pub String);
+
+/// An update without its key.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record<'a> {
+    pub data: &'a [u8],
+    /// Encoded [`lanes`].
+    pub difference: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub(crate) fn parse(mut bytes: &'a [u8]) -> Self {
+        let length = lanes::take_unsigned(&mut bytes).unwrap_or(0) as usize;
+        let (data, difference) = bytes.split_at_checked(length).unwrap_or_default();
+        Self { data, difference }
+    }
+
+    /// Appends the record whose data is `parts`, joined.
+    #[inline]
+    pub(crate) fn write(out: &mut Vec<u8>, parts: &[&[u8]], difference: &[u8]) {
+        lanes::put_unsigned(out, parts.iter().map(|part| part.len()).sum::<usize>() as u128);
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+        out.extend_from_slice(difference);
+    }
+}
+
+/// See the [module](self) for the layout.
+pub struct Batch {
+    bytes: Bytes,
+    name: Option<String>,
+    updates: usize,
+    index: usize,
+    pages: usize,
+    /// One flag for each extent; empty when the bytes are trusted.
+    verified: Vec<AtomicBool>,
+    damaged: AtomicBool,
+}
+
+#[inline]
+fn word_at(bytes: &[u8], offset: usize) -> u64 {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
+}
+
+/// The first position in `range` at which `before` is false. Costs the logarithm of the distance from `hint`.
+#[inline]
+pub(crate) fn gallop(range: Range<usize>, hint: usize, mut before: impl FnMut(usize) -> bool) -> usize {
+    let Range { start: mut low, end: mut high } = range;
+    let (mut probe, mut step) = (hint, 1);
+    while low < high {
+        if !(low..high).contains(&probe) {
+            (probe, step) = (low + (high - low) / 2, usize::MAX);
+        }
+        if before(probe) {
+            (low, probe) = (probe + 1, probe.saturating_add(step));
+        } else {
+            (high, probe) = (probe, probe.checked_sub(step).unwrap_or(usize::MAX));
+        }
+        step = step.saturating_mul(2);
+    }
+    low
+}
+
+/// No position to start from: [`gallop`] bisects.
+const NO_HINT: usize = usize::MAX;
+
+impl Batch {
+    /// Opens a run, checking its index now and its blocks as they are read.
+    pub fn open(name: String, bytes: Bytes) -> Result<Self, Damaged> {
+        let mut batch = Self::trusted(Some(name), bytes);
+        let end = batch.bytes.len().saturating_sub(16);
+        let whole = word_at(&batch.bytes, end + 8) == MAGIC
+            && batch.bytes.get(batch.index..end).is_some_and(|index| xxh3_64(index) == word_at(&batch.bytes, end));
+        if !whole {
+            return Err(batch.damage());
+        }
+        batch.verified.resize_with(batch.blocks() + batch.pages, AtomicBool::default);
+        Ok(batch)
+    }
+
+    /// Takes bytes that a [`Builder`] has just made; `name` is their file's, if they are in one.
+    pub fn trusted(name: Option<String>, bytes: Bytes) -> Self {
+        let trailer = bytes.len().saturating_sub(TRAILER_BYTES);
+        let (updates, pages) = (word_at(&bytes, trailer) as usize, word_at(&bytes, trailer + 8) as usize);
+        let extents = updates.div_ceil(BLOCK).saturating_add(pages);
+        let index = trailer.saturating_sub(extents.saturating_mul(EXTENT_BYTES));
+        Self { bytes, name, updates, index, pages, verified: Vec::new(), damaged: AtomicBool::new(false) }
+    }
+
+    /// The name of its file; `None` while it is hot.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Fails if any block read so far was damaged.
+    pub fn check(&self) -> Result<(), Damaged> {
+        if self.damaged.load(Relaxed) { Err(self.damage()) } else { Ok(()) }
+    }
+
+    fn damage(&self) -> Damaged {
+        Damaged(self.name.clone().unwrap_or_default())
+    }
+
+    fn blocks(&self) -> usize {
+        self.updates.div_ceil(BLOCK)
+    }
+
+    #[inline]
+    fn extent_field(&self, extent: usize, field: usize) -> u64 {
+        word_at(&self.bytes, self.index + extent * EXTENT_BYTES + field * 8)
+    }
+
+    #[inline]
+    fn extent_keys(&self, extent: usize) -> (u64, u64) {
+        (self.extent_field(extent, 2), self.extent_field(extent, 3))
+    }
+
+    #[inline]
+    fn extent(&self, extent: usize) -> &[u8] {
+        let (offset, length) = (self.extent_field(extent, 0) as usize, self.extent_field(extent, 1) as usize);
+        let bytes = self.bytes.get(offset..offset + length).unwrap_or_default();
+        match self.verified.get(extent) {
+            Some(verified) if !verified.load(Relaxed) => self.verify(extent, bytes),
+            _ => bytes,
+        }
+    }
+
+    #[cold]
+    fn verify<'a>(&self, extent: usize, bytes: &'a [u8]) -> &'a [u8] {
+        let whole = xxh3_64(bytes) == self.extent_field(extent, 4);
+        (if whole { &self.verified[extent] } else { &self.damaged }).store(true, Relaxed);
+        if whole { bytes } else { &[] }
+    }
+
+    /// The block that holds `position`.
+    #[inline]
+    pub(crate) fn block(&self, position: usize) -> Block<'_> {
+        let updates = (self.updates - position / BLOCK * BLOCK).min(BLOCK);
+        let (keys, rest) = self.extent(position / BLOCK).split_at_checked(8 * updates).unwrap_or_default();
+        let (ends, records) = rest.split_at_checked(4 * updates).unwrap_or_default();
+        Block { keys: keys.as_chunks().0, ends: ends.as_chunks().0, records }
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, position: usize) -> Record<'_> {
+        Record::parse(self.block(position).raw(position))
+    }
+
+    /// The first position whose key is not `before`, looking near the position `hint`.
+    #[inline]
+    fn seek(&self, hint: usize, before: impl Fn(u64) -> bool) -> usize {
+        let block = gallop(0..self.blocks(), hint / BLOCK, |block| before(self.extent_keys(block).1));
+        if block == self.blocks() {
+            return self.updates;
+        }
+        block * BLOCK + self.block(block * BLOCK).keys.partition_point(|key| before(u64::from_le_bytes(*key)))
+    }
+}
+
+/// Up to 128 updates, addressed by their positions in the batch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Block<'a> {
+    keys: &'a [[u8; 8]],
+    ends: &'a [[u8; 4]],
+    records: &'a [u8],
+}
+
+impl<'a> Block<'a> {
+    #[inline]
+    pub fn begins_at(position: usize) -> bool {
+        position.is_multiple_of(BLOCK)
+    }
+
+    #[inline]
+    pub fn key(&self, position: usize) -> u64 {
+        self.keys.get(position % BLOCK).map_or(0, |key| u64::from_le_bytes(*key))
+    }
+
+    #[inline]
+    pub fn raw(&self, position: usize) -> &'a [u8] {
+        let end = |index: usize| self.ends.get(index).map_or(0, |end| u32::from_le_bytes(*end) as usize);
+        let index = position % BLOCK;
+        self.records.get(end(index.wrapping_sub(1))..end(index)).unwrap_or_default()
+    }
+}
+
+/// A range of the updates of a shared batch.
+#[derive(Clone)]
+pub struct Slice {
+    pub batch: Arc<Batch>,
+    pub range: Range<usize>,
+}
+
+impl From<Batch> for Slice {
+    fn from(batch: Batch) -> Self {
+        Self { range: 0..batch.updates, batch: Arc::new(batch) }
+    }
+}
+
+impl Slice {
+    /// The part with keys in `keys`.
+    pub fn restrict(&self, keys: &RangeInclusive<u64>) -> Self {
+        let clamp = |position: usize| position.clamp(self.range.start, self.range.end);
+        let start = self.batch.seek(NO_HINT, |key| key < *keys.start());
+        let end = self.batch.seek(start, |key| key <= *keys.end());
+        Self { batch: Arc::clone(&self.batch), range: clamp(start)..clamp(end.max(start)) }
+    }
+
+    /// About how many bytes it covers.
+    pub fn size(&self) -> usize {
+        (self.batch.bytes.len() as u128 * self.range.len() as u128 / self.batch.updates.max(1) as u128) as usize
+    }
+
+    /// The key at a position of the batch.
+    pub fn key(&self, position: usize) -> u64 {
+        self.batch.block(position).key(position)
+    }
+
+    /// The update at a position of the batch.
+    #[inline]
+    pub fn record(&self, position: usize) -> Record<'_> {
+        self.batch.record(position)
+    }
+
+    /// Every update in order.
+    pub fn updates(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
+        let mut block = Block::default();
+        self.range.clone().map(move |position| {
+            if position == self.range.start || Block::begins_at(position) {
+                block = self.batch.block(position);
+            }
+            (block.key(position), Record::parse(block.raw(position)))
+        })
+    }
+
+    /// Calls `found` with the index and the positions of each of `keys` that is here.
+    ///
+    /// `keys` ascend, and the batch was built with a filter. An absent key costs one word of the filter.
+    pub fn locate(&self, keys: &[u64], mut found: impl FnMut(usize, Range<usize>)) {
+        let batch = &*self.batch;
+        let (mut next, mut position, mut passed) = (0, self.range.start, Vec::new());
+        let (mut page, pages_end) = (batch.blocks(), batch.blocks() + batch.pages);
+        while let Some(&least) = keys.get(next) {
+            page = gallop(page..pages_end, page, |page| batch.extent_keys(page).1 < least);
+            if page == pages_end {
+                return;
+            }
+            let (first, last) = batch.extent_keys(page);
+            let start = gallop(next..keys.len(), next, |index| keys[index] < first);
+            next = gallop(start..keys.len(), start, |index| keys[index] <= last);
+            // Filtering first, without branches on memory, lets the loads overlap.
+            filter::Page::new(batch.extent(page), first, last).select(keys, start..next, &mut passed);
+            for &index in &passed {
+                let key = keys[index];
+                let start = batch.seek(position, |other| other < key).max(self.range.start);
+                position = gallop(start..self.range.end.max(start), start, |position| self.key(position) == key);
+                if start < position {
+                    found(index, start..position);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: u64) -> u64 {
+        xxh3_64(&number.to_le_bytes())
+    }
+
+    /// Number n has n % 3 updates.
+    fn sample(numbers: u64) -> Vec<u8> {
+        let mut updates: Vec<_> = (0..numbers).flat_map(|n| (0..n % 3).map(move |i| (key(n), [i as u8]))).collect();
+        updates.sort_unstable();
+        let mut builder = Builder::for_run(Vec::new(), true);
+        updates.iter().for_each(|(key, data)| builder.push(*key, Record { data, difference: lanes::ONE }));
+        builder.finish().unwrap()
+    }
+
+    #[test]
+    fn locate_finds_exactly_the_keys_that_are_there() {
+        let slice = Slice::from(Batch::open("run".into(), sample(200_000).into()).unwrap());
+        let mut wanted: Vec<_> = (0..300_000).map(|n| (key(n), if n < 200_000 { n % 3 } else { 0 })).collect();
+        wanted.sort_unstable();
+        let keys: Vec<_> = wanted.iter().map(|(key, _)| *key).collect();
+        let mut counts = vec![0; keys.len()];
+        slice.locate(&keys, |index, positions| counts[index] += positions.len() as u64);
+        assert!(wanted.iter().map(|(_, count)| count).eq(&counts));
+    }
+
+    #[test]
+    fn any_flipped_or_missing_byte_is_noticed() {
+        let whole = sample(300);
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 0x40;
+            let noticed = Batch::open("run".into(), flipped.into()).map(Slice::from).and_then(|slice| {
+                slice.locate(&[key(1)], |_, _| {});
+                assert_eq!(slice.updates().count(), 300);
+                slice.batch.check()
+            });
+            assert!(noticed.is_err(), "byte {at}");
+            assert!(Batch::open("run".into(), whole[..at].to_vec().into()).is_err());
+        }
+    }
+
+    #[test]
+    fn gallop_agrees_with_a_scan_from_any_hint() {
+        for (answer, hint) in (3..=20).flat_map(|answer| (0..24).chain([NO_HINT]).map(move |hint| (answer, hint))) {
+            assert_eq!(gallop(3..20, hint, |position| position < answer), answer);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Changes to streams and to sessions' events, on their way to the host's expressions.
+
+use crate::outbox::Outbox;
+use crate::plan::Plan;
+use crate::sums::{Combiner, Sums};
+use crate::{Epoch, parcel::Parcel};
+
+/// Events are evaluated in batches that stay in cache.
+const BATCH: usize = 2048;
+
+/// A table that rollups read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Table {
+    /// The rows that stand in a stream.
+    Stream,
+    /// The events of this session.
+    Events(usize),
+}
+
+/// An event that comes or goes. Rows begin with the bytes that the host gave, and may have more after them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event<'a> {
+    pub row: &'a [u8],
+    pub id: u64,
+    /// A matched follower's root.
+    pub root: Option<&'a [u8]>,
+    /// For a matched follower: 1, 2, … up to one more than the session's limit.
+    pub nth: u64,
+    /// +1 or −1.
+    pub sign: i8,
+}
+
+/// The host's rollup expressions. They must be deterministic, or a retraction will not cancel.
+pub trait Evaluate {
+    /// Whether any rollup reads this stream's rows in this table.
+    fn reads(&self, table: Table, stream: usize) -> bool;
+
+    /// Adds what these events of one stream contribute, times their signs, to `sums`.
+    fn evaluate(&mut self, table: Table, stream: usize, events: &[Event<'_>], sums: &mut Sums<'_>);
+}
+
+/// What one worker's operators share: the plan, the host's expressions and the way out.
+pub(crate) struct Shared {
+    pub plan: Plan,
+    pub sessions_of: Vec<Vec<usize>>,
+    /// For each stream, the time before which its rows are forgotten.
+    pub horizons: Vec<i64>,
+    pub outbox: Outbox,
+    seed: u64,
+    evaluate: Box<dyn Evaluate>,
+    /// Live, then staged.
+    combiners: [Vec<Combiner>; 2],
+}
+
+impl Shared {
+    pub fn new(plan: Plan, seed: u64, peers: usize, evaluate: Box<dyn Evaluate>) -> Self {
+        Self {
+            sessions_of: plan.sessions_of_streams(),
+            horizons: vec![i64::MIN; plan.streams.len()],
+            outbox: Outbox::new(plan.arrangements().len(), peers),
+            combiners: [false, true].map(|staged| Combiner::for_plan(&plan, staged)),
+            plan,
+            seed,
+            evaluate,
+        }
+    }
+
+    /// Everything sent since the last call.
+    pub fn drain(&mut self, epoch: Epoch) -> impl Iterator<Item = Parcel> {
+        self.combiners.iter_mut().flatten().for_each(|combiner| combiner.flush(&mut self.outbox));
+        self.outbox.drain(epoch)
+    }
+}
+
+/// Gathers the events of one table into batches by stream and view.
+pub(crate) struct Events<'a> {
+    table: Table,
+    /// Two for each stream, live and staged; `None` when no rollup reads it.
+    waiting: Vec<Option<Vec<Event<'a>>>>,
+}
+
+impl<'a> Events<'a> {
+    pub fn new(table: Table, shared: &Shared) -> Self {
+        let slots = 0..2 * shared.plan.streams.len();
+        Self { table, waiting: slots.map(|slot| shared.evaluate.reads(table, slot / 2).then(Vec::new)).collect() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, shared: &mut Shared, stream: usize, staged: bool, event: Event<'a>) {
+        let slot = 2 * stream + usize::from(staged);
+        if let Some(events) = &mut self.waiting[slot] {
+            events.push(event);
+            if events.len() == BATCH {
+                self.evaluate(shared, slot);
+            }
+        }
+    }
+
+    pub fn flush(mut self, shared: &mut Shared) {
+        (0..self.waiting.len()).for_each(|slot| self.evaluate(shared, slot));
+    }
+
+    fn evaluate(&mut self, shared: &mut Shared, slot: usize) {
+        if let Some(events) = self.waiting[slot].as_mut().filter(|events| !events.is_empty()) {
+            let Shared { seed, combiners, outbox, evaluate, .. } = shared;
+            let mut sums = Sums { seed: *seed, combiners: &mut combiners[slot % 2], outbox };
+            evaluate.evaluate(self.table, slot / 2, events, &mut sums);
+            events.clear();
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Where a key's changes go: marks, the sessions' arrangements, and events for rollups.
+
+use super::view::{Row, Status};
+use crate::events::{Event, Events, Shared, Table};
+use crate::keys;
+use crate::outbox::unit;
+use crate::plan::{Arrangement, Repeats};
+
+/// The bytes of a session key.
+pub const KEY_BYTES: usize = 16;
+
+/// The views that a change is sent to, each with whether it is staged and the sign that it takes there.
+pub type Targets = &'static [(bool, i8)];
+
+pub struct Emitter<'s, 'a> {
+    pub targets: Targets,
+    shared: &'s mut Shared,
+    /// `None` in the arrangement by id.
+    session: Option<usize>,
+    rows: Events<'a>,
+    events: Events<'a>,
+}
+
+impl<'s, 'a> Emitter<'s, 'a> {
+    pub fn new(shared: &'s mut Shared, session: Option<usize>) -> Self {
+        let rows = Events::new(Table::Stream, shared);
+        let events = Events::new(session.map_or(Table::Stream, Table::Events), shared);
+        Self { targets: &[], shared, session, rows, events }
+    }
+
+    pub fn finish(self) {
+        self.rows.flush(self.shared);
+        self.events.flush(self.shared);
+    }
+
+    #[inline]
+    pub fn horizon(&self, stream: usize) -> i64 {
+        self.shared.horizons[stream]
+    }
+
+    /// Whether this arrangement is where it is decided which of the stream's rows stand.
+    #[inline]
+    fn decides(&self, stream: usize) -> bool {
+        self.session.is_none() || self.shared.plan.streams[stream].id_is_session_key
+    }
+
+    #[inline]
+    pub fn repeats(&self, stream: usize) -> Repeats {
+        if self.decides(stream) { self.shared.plan.streams[stream].repeats } else { Repeats::Never }
+    }
+
+    /// A row takes (+1) or loses (−1) a status.
+    #[inline]
+    pub fn status(&mut self, stream: usize, row: Row<'a>, status: Status, sign: i8) {
+        if status == Status::Absent || !self.decides(stream) {
+            return;
+        }
+        let carried = if self.session.is_none() { KEY_BYTES * self.shared.sessions_of[stream].len() } else { 0 };
+        let (row, session_keys) = row.split_at(row.len().saturating_sub(carried));
+        let id = keys::word(id_of(row));
+        for &(staged, factor) in self.targets {
+            let (shared, sign) = (&mut *self.shared, sign * factor);
+            if let Status::Repeat(standing) = status {
+                let (number, time) = (shared.plan.number(Arrangement::Repeats), standing.map(keys::time_bytes));
+                let data = time.as_ref().map_or(&[][..], |time| time);
+                shared.outbox.push(number, staged, keys::mark(id), &[data], &unit(sign));
+                continue;
+            }
+            self.rows.push(shared, stream, staged, Event { row, id, root: None, nth: 0, sign });
+            for (key, &session) in session_keys.as_chunks().0.iter().zip(&shared.sessions_of[stream]) {
+                let number = shared.plan.number(Arrangement::Session(session));
+                shared.outbox.push_row(number, staged, u128::from_le_bytes(*key), stream, [row, &[], &[]], sign);
+            }
+        }
+    }
+
+    /// An event of the session comes (+1) or goes (−1).
+    #[inline]
+    pub fn event(&mut self, stream: usize, row: Row<'a>, root: Option<Row<'a>>, nth: u64, sign: i8) {
+        let Some(session) = self.session else { return };
+        let id = keys::word(id_of(row));
+        for &(staged, factor) in self.targets {
+            let (shared, sign) = (&mut *self.shared, sign * factor);
+            self.events.push(shared, stream, staged, Event { row, id, root, nth, sign });
+            if let Some(root) = root {
+                let links = shared.plan.number(Arrangement::Links(session));
+                shared.outbox.push(links, staged, keys::mark(id), &[id_of(root)], &unit(sign));
+            }
+        }
+    }
+}
+
+#[inline]
+fn id_of(row: Row<'_>) -> &[u8] {
+    &row[row.len().saturating_sub(8)..]
+}

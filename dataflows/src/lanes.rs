@@ -1,0 +1,97 @@
+//! Differences of any width: zigzag varints, with trailing zeros left out, so that zero is no bytes.
+//!
+//! Addition wraps, which keeps it a group. Callers add values below 2^64, so it never does.
+
+/// The difference +1 in lane 0.
+pub const ONE: &[u8] = &[2];
+
+#[inline]
+pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut value: u128) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline]
+pub(crate) fn take_unsigned(bytes: &mut &[u8]) -> Option<u128> {
+    let (&first, mut rest) = bytes.split_first()?;
+    let mut value = u128::from(first & 0x7f);
+    let (mut more, mut shift) = (first >= 0x80, 7);
+    while more {
+        let (&byte, tail) = rest.split_first()?;
+        value |= u128::from(byte & 0x7f).wrapping_shl(shift);
+        (more, shift, rest) = (byte >= 0x80, shift + 7, tail);
+    }
+    *bytes = rest;
+    Some(value)
+}
+
+/// Appends the encoding of `lanes`.
+#[inline]
+pub fn encode(lanes: &[i128], out: &mut Vec<u8>) {
+    let used = lanes.iter().rposition(|&lane| lane != 0).map_or(0, |last| last + 1);
+    for &lane in &lanes[..used] {
+        put_unsigned(out, ((lane << 1) ^ (lane >> 127)) as u128);
+    }
+}
+
+/// The lanes up to the last that is not zero.
+#[inline]
+pub fn decode(mut bytes: &[u8]) -> impl Iterator<Item = i128> {
+    std::iter::from_fn(move || take_unsigned(&mut bytes).map(|value| (value >> 1) as i128 ^ -((value & 1) as i128)))
+}
+
+/// Lane 0, which counts rows.
+#[inline]
+pub fn count(bytes: &[u8]) -> i64 {
+    decode(bytes).next().unwrap_or(0) as i64
+}
+
+/// Adds an encoded difference to `total`, widening it as needed.
+#[inline]
+pub fn add(total: &mut Vec<i128>, bytes: &[u8]) {
+    for (index, lane) in decode(bytes).enumerate() {
+        match total.get_mut(index) {
+            Some(sum) => *sum = sum.wrapping_add(lane),
+            None => total.push(lane),
+        }
+    }
+}
+
+/// Adds differences up, reusing its buffers.
+#[derive(Default)]
+pub(crate) struct Adder {
+    total: Vec<i128>,
+    encoded: Vec<u8>,
+}
+
+impl Adder {
+    #[inline]
+    pub fn sum<'a>(&mut self, differences: impl IntoIterator<Item = &'a [u8]>) -> &[u8] {
+        self.total.clear();
+        self.encoded.clear();
+        differences.into_iter().for_each(|difference| add(&mut self.total, difference));
+        encode(&self.total, &mut self.encoded);
+        &self.encoded
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extremes_come_back_and_trailing_zeros_do_not() {
+        let mut bytes = Vec::new();
+        encode(&[i128::MIN, 0, -1, 64, i128::MAX, 0, 0], &mut bytes);
+        assert_eq!(decode(&bytes).collect::<Vec<_>>(), [i128::MIN, 0, -1, 64, i128::MAX]);
+    }
+
+    #[test]
+    fn opposites_cancel_to_no_bytes() {
+        assert_eq!(count(ONE), 1);
+        assert!(Adder::default().sum([ONE, &[1]]).is_empty());
+    }
+}

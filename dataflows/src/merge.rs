@@ -1,0 +1,98 @@
+//! Reads many slices as one: in order, with equal updates added up and zeros left out.
+
+use crate::batch::{Block, Damaged, Record, Slice};
+use crate::lanes::Adder;
+
+struct Cursor<'a> {
+    slice: &'a Slice,
+    position: usize,
+    block: Block<'a>,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    fn record(&self) -> Record<'a> {
+        Record::parse(self.block.raw(self.position))
+    }
+}
+
+/// The sum of some slices. Each step costs one comparison of keys for each slice.
+pub struct Merge<'a> {
+    slices: &'a [Slice],
+    cursors: Vec<Cursor<'a>>,
+    /// Each cursor's key, side by side so that finding the least is a tight loop.
+    keys: Vec<u64>,
+    least: Vec<(usize, Record<'a>)>,
+    adder: Adder,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(slices: &'a [Slice]) -> Self {
+        let cursor = |slice: &'a Slice| {
+            let position = slice.range.start;
+            Cursor { slice, position, block: slice.batch.block(position) }
+        };
+        let cursors: Vec<_> = slices.iter().filter(|slice| !slice.range.is_empty()).map(cursor).collect();
+        let keys = cursors.iter().map(|cursor| cursor.block.key(cursor.position)).collect();
+        Self { slices, cursors, keys, least: Vec::new(), adder: Adder::default() }
+    }
+
+    /// Shows every update to `visit`. On an error, what was shown is not to be trusted.
+    #[inline]
+    pub fn for_each(mut self, mut visit: impl FnMut(u64, &'a [u8], &[u8])) -> Result<(), Damaged> {
+        while !self.keys.is_empty() {
+            let (mut first, mut key, mut ties) = (0, self.keys[0], 0);
+            for (index, &other) in self.keys.iter().enumerate() {
+                first = std::hint::select_unpredictable(other < key, index, first);
+                key = key.min(other);
+            }
+            for &other in &self.keys {
+                ties += usize::from(other == key);
+            }
+            if ties == 1 {
+                let record = self.cursors[first].record();
+                visit(key, record.data, record.difference);
+                self.advance(first);
+                continue;
+            }
+            self.find_least_data(key);
+            let difference = self.adder.sum(self.least.iter().map(|(_, record)| record.difference));
+            if !difference.is_empty() {
+                visit(key, self.least[0].1.data, difference);
+            }
+            // From the back, since a finished cursor gives its place to the last one.
+            while let Some((index, _)) = self.least.pop() {
+                self.advance(index);
+            }
+        }
+        self.slices.iter().try_for_each(|slice| slice.batch.check())
+    }
+
+    #[inline]
+    fn find_least_data(&mut self, key: u64) {
+        for (index, cursor) in self.cursors.iter().enumerate().filter(|(index, _)| self.keys[*index] == key) {
+            let record = cursor.record();
+            match self.least.first().map(|(_, least)| record.data.cmp(least.data)) {
+                Some(std::cmp::Ordering::Greater) => continue,
+                Some(std::cmp::Ordering::Less) => self.least.clear(),
+                _ => {}
+            }
+            self.least.push((index, record));
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, index: usize) {
+        let cursor = &mut self.cursors[index];
+        cursor.position += 1;
+        if cursor.position == cursor.slice.range.end {
+            self.cursors.swap_remove(index);
+            self.keys.swap_remove(index);
+            return;
+        }
+        if Block::begins_at(cursor.position) {
+            cursor.block = cursor.slice.batch.block(cursor.position);
+        }
+        self.keys[index] = cursor.block.key(cursor.position);
+    }
+}

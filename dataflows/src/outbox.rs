@@ -1,0 +1,77 @@
+//! Sorts outgoing updates into parcels by arrangement, view and worker.
+
+use columnar::bytes::stash::Stash;
+
+use crate::graph::Tally;
+use crate::parcel::{Parcel, Updates};
+use crate::{Epoch, keys};
+
+/// Parcels stay small enough to be reused by the allocator and to stay in cache.
+const PARCEL_BYTES: usize = 128 << 10;
+
+pub(crate) struct Outbox {
+    peers: usize,
+    open: Vec<Updates>,
+    full: Vec<(usize, Updates)>,
+    /// For each worker, the staged rows sent to it.
+    pub staged_rows: Vec<Tally>,
+}
+
+/// The difference ±1.
+#[inline]
+pub(crate) fn unit(sign: i8) -> [u8; 1] {
+    [if sign < 0 { 1 } else { 2 }]
+}
+
+impl Outbox {
+    pub fn new(arrangements: usize, peers: usize) -> Self {
+        let open = std::iter::repeat_with(Updates::default).take(2 * arrangements * peers).collect();
+        Self { peers, open, full: Vec::new(), staged_rows: vec![Tally::default(); peers] }
+    }
+
+    /// Adds an update whose data is `parts`, joined.
+    #[inline]
+    pub fn push(&mut self, arrangement: usize, staged: bool, key: u64, parts: &[&[u8]], difference: &[u8]) {
+        let slot = (2 * arrangement + usize::from(staged)) * self.peers + keys::owner(key, self.peers);
+        self.open[slot].push(key, parts, difference);
+        if self.open[slot].size() >= PARCEL_BYTES {
+            self.close(slot);
+        }
+    }
+
+    /// Starts the next parcel at the size of the last, which is likely to be needed.
+    #[cold]
+    fn close(&mut self, slot: usize) {
+        let full = std::mem::take(&mut self.open[slot]);
+        let (keys, records) = &mut self.open[slot].0;
+        let updates = full.0.0.len() + full.0.0.len() / 8;
+        keys.reserve(updates);
+        records.bounds.reserve(updates);
+        records.values.reserve(PARCEL_BYTES + 1024);
+        self.full.push((slot, full));
+    }
+
+    /// Adds a row to a keyed arrangement. Its data is the low half of the key, the stream and `row`.
+    #[inline]
+    pub fn push_row(&mut self, arrangement: usize, staged: bool, key: u128, stream: usize, row: [&[u8]; 3], sign: i8) {
+        let (high, mut prefix) = ((key >> 64) as u64, [stream as u8; 9]);
+        prefix[..8].copy_from_slice(&(key as u64).to_be_bytes());
+        let parts = [&prefix[..], row[0], row[1], row[2]];
+        self.push(arrangement, staged, high, &parts, &unit(sign));
+        if staged {
+            self.staged_rows[keys::owner(high, self.peers)].add(high, &parts.concat(), sign.into());
+        }
+    }
+
+    pub fn drain(&mut self, epoch: Epoch) -> impl Iterator<Item = Parcel> {
+        let peers = self.peers;
+        let open = self.open.iter_mut().map(std::mem::take).enumerate();
+        self.full.drain(..).chain(open).filter(|(_, updates)| updates.size() > 0).map(move |(slot, updates)| Parcel {
+            epoch,
+            arrangement: slot / peers / 2,
+            staged: slot / peers % 2 == 1,
+            worker: slot % peers,
+            updates: Stash::Typed(updates.0),
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! What to compute, and the arrangements that follow from it. Times are in the host's unit.
+
+/// The most streams in a plan: a stream's number is one byte of each stored row.
+const MAX_STREAMS: usize = 255;
+
+/// Streams, sessions and rollups, each known by its position.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// At most 255.
+    pub streams: Vec<StreamPlan>,
+    pub sessions: Vec<SessionPlan>,
+    /// The number of lanes of each rollup.
+    pub rollups: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamPlan {
+    pub repeats: Repeats,
+    /// The stream is in one session, whose key is its id, so that one arrangement serves both.
+    pub id_is_session_key: bool,
+}
+
+/// When a row repeats the row before it with the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeats {
+    /// The stream has no id.
+    Never,
+    Always,
+    /// When that row is at most this much earlier.
+    Within(i64),
+}
+
+#[derive(Clone, Debug)]
+pub struct SessionPlan {
+    pub root: usize,
+    pub followers: Vec<Follower>,
+    pub early: i64,
+    /// Events come with `nth` no higher than one more than this.
+    pub nth_limit: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Follower {
+    pub stream: usize,
+    pub within: i64,
+}
+
+/// One of a plan's arrangements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrangement {
+    /// Rows by id, of the streams whose id is no session's key.
+    Ids,
+    /// A session's rows by its key.
+    Session(usize),
+    /// The rows that are repeats, by [`mark`](crate::keys::mark). Under [`Repeats::Always`] the data is the
+    /// [time](crate::keys::time_of) of the row that stands.
+    Repeats,
+    /// A session's matched followers, by mark. The data is the root's id, as a [word](crate::keys::word).
+    Links(usize),
+    /// A rollup's groups, by [`group`](crate::keys::group) key.
+    Rollup(usize),
+}
+
+impl Arrangement {
+    /// Whether it holds rows, to be looked up by key.
+    pub fn is_keyed(self) -> bool {
+        matches!(self, Self::Ids | Self::Session(_))
+    }
+}
+
+impl Plan {
+    /// Every arrangement, in the order of their numbers.
+    pub fn arrangements(&self) -> Vec<Arrangement> {
+        let sessions = || 0..self.sessions.len();
+        let keyed = [Arrangement::Ids].into_iter().chain(sessions().map(Arrangement::Session));
+        let marks = [Arrangement::Repeats].into_iter().chain(sessions().map(Arrangement::Links));
+        keyed.chain(marks).chain((0..self.rollups.len()).map(Arrangement::Rollup)).collect()
+    }
+
+    #[inline]
+    pub fn number(&self, arrangement: Arrangement) -> usize {
+        let sessions = self.sessions.len();
+        match arrangement {
+            Arrangement::Ids => 0,
+            Arrangement::Session(session) => 1 + session,
+            Arrangement::Repeats => 1 + sessions,
+            Arrangement::Links(session) => 2 + sessions + session,
+            Arrangement::Rollup(rollup) => 2 + 2 * sessions + rollup,
+        }
+    }
+
+    /// For each stream, the sessions that it is in, ascending.
+    pub fn sessions_of_streams(&self) -> Vec<Vec<usize>> {
+        assert!(self.streams.len() <= MAX_STREAMS, "a plan has at most {MAX_STREAMS} streams");
+        let mut sessions = vec![Vec::new(); self.streams.len()];
+        for (number, session) in self.sessions.iter().enumerate() {
+            sessions[session.root].push(number);
+            session.followers.iter().for_each(|follower| sessions[follower.stream].push(number));
+        }
+        sessions
+    }
+}
+
+impl StreamPlan {
+    /// Whether its rows pass through [`Arrangement::Ids`], and so need [`Row::identity`](crate::Row).
+    pub fn is_arranged_by_id(&self) -> bool {
+        self.repeats != Repeats::Never && !self.id_is_session_key
+    }
+}
