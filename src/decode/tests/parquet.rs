@@ -1,0 +1,100 @@
+//! Parquet files and Arrow batches.
+
+use ::parquet::arrow::ArrowWriter;
+use ::parquet::data_type::{Int96, Int96Type};
+use ::parquet::file::writer::SerializedFileWriter;
+use ::parquet::schema::parser::parse_message_type;
+use arrow::array::*;
+use arrow::datatypes::Int32Type;
+
+use super::*;
+use crate::decode::decode_batch;
+
+const MIDNIGHT: i64 = 1_772_956_800_000;
+
+fn batch<const N: usize>(columns: [(&str, &dyn Array); N]) -> RecordBatch {
+    RecordBatch::try_from_iter(columns.map(|(name, array)| (name, make_array(array.to_data())))).unwrap()
+}
+
+fn written(batch: &RecordBatch) -> Vec<u8> {
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+pub fn numbered(rows: i64) -> Vec<u8> {
+    let times = TimestampMillisecondArray::from_value(MIDNIGHT, rows as usize).with_timezone("UTC");
+    written(&batch([("ts", &times), ("n", &Int64Array::from_iter_values(0..rows))]))
+}
+
+#[test]
+fn columns_of_other_types_follow_the_same_rules() {
+    let batch = batch([
+        ("TS", &TimestampNanosecondArray::from_value(MIDNIGHT * 1_000_000, 5)),
+        ("n", &Float64Array::from(vec![1.0, 1.5, 1e17, 4.0, 5.0])),
+        ("s", &BinaryArray::from(vec![&b"\xc3\xa9"[..], b"", b"", b"\xff", b""])),
+        ("d", &Decimal128Array::from(vec![1500, 0, 0, 0, 1]).with_precision_and_scale(9, 3).unwrap()),
+        ("id", &UInt64Array::from_value(u64::MAX, 5)),
+        ("extra", &DictionaryArray::<Int32Type>::from_iter(["x"; 5])),
+    ]);
+    let pipeline = pipeline("ts = 'timestamp', n = 'int', s = 'text', d = 'decimal(5,2)', id = 'text', b = 'bool'", "");
+    let direct = Outcome::default().add(decode_batch(&pipeline, 0, "f", &batch).unwrap());
+    for outcome in [direct, read(&pipeline, written(&batch))] {
+        assert_eq!(outcome.times, ["2026-03-08T08:00:00-07:00"]);
+        assert_eq!(outcome.rows, ["1|é|1.50|18446744073709551615|~|{\"extra\":\"x\"}"]);
+        assert_eq!(outcome.rejected_at(), ["f:2", "f:3", "f:4", "f:5"]);
+        assert!(String::from_utf8_lossy(&outcome.rejected[0].bytes).contains("\"n\":1.5"));
+        assert_eq!(outcome.present, [true, true, true, true, true, false]);
+    }
+}
+
+#[test]
+fn nested_columns_read_as_in_json() {
+    let json =
+        timed("{\"ts\":T,\"device\":{\"os\":\"ios\"},\"ads\":[{\"slot\":5},{\"slot\":6}]}\n{\"ts\":T,\"ads\":[]}\n");
+    let (schema, _) = arrow::json::reader::infer_json_schema(json.as_bytes(), None).unwrap();
+    let batch =
+        arrow::json::ReaderBuilder::new(Arc::new(schema)).build(json.as_bytes()).unwrap().next().unwrap().unwrap();
+    assert_eq!(read(&text::nested(), written(&batch)).rows, ["ios|5|1|~", "ios|6|2|~", "~|~|~|~"]);
+    let whole = pipeline("ts = 'timestamp', device = 'text'", "keep_undeclared = false");
+    assert_eq!(read(&whole, written(&batch)).rows, ["{\"os\":\"ios\"}|~", "~|~"]);
+}
+
+#[test]
+fn a_streams_own_rows_read_back_unchanged() {
+    let input = timed("{\"ts\":T,\"device\":{\"os\":\"ios\"},\"ads\":[{\"slot\":5}]}\n");
+    let mut reader = open(&text::nested(), origin(None), input.as_bytes()).unwrap();
+    let rows = reader.next_block().unwrap().unwrap().decode().unwrap().rows;
+    assert_eq!(decode_batch(&text::nested(), 0, "query", &rows.project(&[3, 2, 1, 0]).unwrap()).unwrap().rows, rows);
+}
+
+#[test]
+fn int96_is_utc_and_does_not_wrap() {
+    let schema = Arc::new(parse_message_type("message m { required int96 ts; }").unwrap());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let days = [2_461_108, 2_816_788, 9_000_000].map(|julian_day| Int96::from(vec![0, 0, julian_day]));
+    column.typed::<Int96Type>().write_batch(&days, None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let outcome = read(&simple(), writer.into_inner().unwrap());
+    assert_eq!(outcome.times, ["2026-03-07T16:00:00-08:00", "2999-12-31T16:00:00-08:00"]);
+    assert_eq!(outcome.rejected_at(), ["f:3"]);
+}
+
+#[test]
+fn a_file_resumes_by_rows_and_is_refused_when_cut_off() {
+    let file = numbered(40_000);
+    let whole = read(&simple(), &file);
+    assert_eq!(whole.marks.iter().map(|mark| mark.end).collect::<Vec<_>>(), [16_384, 32_768, 40_000]);
+    let rest = resume(&simple(), &file, &whole.marks[..2]).unwrap();
+    assert_eq!((rest.skipped, &rest.rows[..]), (32_768, &whole.rows[32_768..]));
+    assert_eq!(resume(&simple(), numbered(39_999), &whole.marks).unwrap().skipped, 0);
+    assert!(error(&file[..file.len() - 1]).contains("cut off"));
+
+    let mut on_disk = tempfile::tempfile().unwrap();
+    on_disk.write_all(&file).unwrap();
+    let reader = Reader::open_file(&simple(), 0, origin(None), on_disk, "unused".as_ref()).unwrap();
+    assert_eq!(drain(reader, &[]).unwrap().rows, whole.rows);
+}
