@@ -58,15 +58,13 @@ impl Server {
     }
 
     /// Sets a variable in the server's environment from its next start on.
-    pub fn with_env(mut self, name: &str, value: &str) -> Self {
+    pub fn set_env(&mut self, name: &str, value: &str) {
         self.env.push((name.to_owned(), value.to_owned()));
-        self
     }
 
-    /// Uses the store at `data` in place of its own.
-    pub fn with_data(mut self, data: &Path) -> Self {
+    /// Uses the store at `data` in place of its own, from its next start on.
+    pub fn set_data(&mut self, data: &Path) {
         self.data = data.to_owned();
-        self
     }
 
     /// Starts with these flags of `trueup run`, after a SIGKILL if it is running, and waits until it can serve.

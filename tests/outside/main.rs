@@ -1,0 +1,12 @@
+//! The binary, driven from outside as users drive it. One program with a module for each topic, so it links once.
+
+mod corrections;
+mod demo;
+mod durability;
+mod export;
+mod loading;
+mod property;
+mod retention;
+mod shop;
+mod sql;
+mod support;

@@ -1,0 +1,284 @@
+//! One random history, told to a server and to the model, with their tables compared after every step.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::ops::RangeInclusive;
+
+use chrono::{Days, NaiveDate};
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{Rng, SeedableRng};
+use serde_json::Value as Json;
+use trueup_harness::Result;
+use trueup_harness::launcher::{Receipt, files_under};
+use trueup_harness::model::Model;
+
+use super::{Subject, one_of};
+use crate::support::{Must, Trueup, flip_a_byte, lines, patiently};
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Post,
+    Correct,
+    CorrectAgain,
+    Preview,
+    Undo,
+    Checkpoint,
+    Kill,
+    Reshape,
+    DeleteCache,
+    DamageCache,
+}
+
+/// How often each step is taken in a trial.
+const STEPS: [(Step, usize); 10] = [
+    (Step::Post, 7),
+    (Step::Correct, 5),
+    (Step::CorrectAgain, 2),
+    (Step::Preview, 1),
+    (Step::Undo, 3),
+    (Step::Checkpoint, 3),
+    (Step::Kill, 1),
+    (Step::Reshape, 2),
+    (Step::DeleteCache, 1),
+    (Step::DamageCache, 1),
+];
+
+/// Processes, and workers in each.
+const SHAPES: [[&str; 2]; 5] = [["1", "1"], ["1", "2"], ["1", "3"], ["2", "2"], ["3", "1"]];
+
+#[derive(Clone)]
+struct Event {
+    stream: &'static str,
+    time: i64,
+    record: Json,
+}
+
+/// The files of a correction.
+#[derive(Clone)]
+struct Delivery {
+    folder: String,
+    days: RangeInclusive<NaiveDate>,
+    copies: Vec<(&'static str, Vec<Json>)>,
+}
+
+pub struct Trial<'a> {
+    subject: &'a Subject,
+    rng: StdRng,
+    server: Trueup,
+    model: Model,
+    /// Events that were posted or delivered, from which repeats and the unchanged rows of corrections are drawn.
+    known: Vec<Event>,
+    deliveries: Vec<Delivery>,
+    posts: u64,
+    /// A server may be away while it rebuilds a damaged cache, and at no other time.
+    is_cache_damaged: bool,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(subject: &'a Subject, seed: u64, is_cold: bool) -> Self {
+        println!("seed {seed}");
+        let mut server = Trueup::new(subject.pipeline);
+        if is_cold {
+            server.set_env("TRUEUP_HOT_BYTES", "0");
+        }
+        Self {
+            subject,
+            rng: StdRng::seed_from_u64(seed),
+            server,
+            model: Model::new(subject.pipeline).must(),
+            known: Vec::new(),
+            deliveries: Vec::new(),
+            posts: 0,
+            is_cache_damaged: false,
+        }
+    }
+
+    pub fn run(mut self) {
+        let mut steps: Vec<Step> = STEPS.iter().flat_map(|&(step, times)| vec![step; times]).collect();
+        steps.shuffle(&mut self.rng);
+        self.reshape();
+        // The opening gives every later step something to work on.
+        for step in [Step::Post, Step::Post, Step::Correct].into_iter().chain(steps) {
+            println!("{step:?}");
+            self.take(step);
+            self.compare();
+        }
+        while !self.model.active_corrections().is_empty() {
+            self.undo();
+            self.compare();
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Post => {
+                for _ in 0..6 {
+                    let count = self.rng.random_range(1..40);
+                    let batch = self.batch(count);
+                    let (receipt, shadowed) = self.post(&batch);
+                    assert_eq!(receipt.shadowed, shadowed, "shadowed rows");
+                    self.known.extend(batch);
+                }
+            }
+            Step::Correct => {
+                let delivery = self.deliver();
+                self.correct(&delivery);
+            }
+            Step::CorrectAgain => {
+                let delivery = one_of(&mut self.rng, &self.deliveries);
+                self.correct(&delivery);
+            }
+            Step::Preview => {
+                let command = self.deliver().command();
+                self.run_beside_live_rows(&format!("{command} --preview"));
+            }
+            Step::Undo => self.undo(),
+            Step::Checkpoint => drop(self.run_beside_live_rows("checkpoint")),
+            Step::Kill => self.server.restart().must(),
+            Step::Reshape => self.reshape(),
+            Step::DeleteCache => {
+                self.server.kill();
+                fs::remove_dir_all(self.server.cache()).must();
+                self.is_cache_damaged = false;
+                self.server.restart().must();
+            }
+            Step::DamageCache => {
+                self.server.run("checkpoint", &[]);
+                self.server.kill();
+                // With a generator of its own, since the files differ from run to run.
+                let mut rng = StdRng::from_rng(&mut self.rng);
+                for file in files_under(&self.server.cache()) {
+                    if rng.random_bool(0.6) {
+                        flip_a_byte(&file, |length| rng.random_range(0..length));
+                    }
+                }
+                self.is_cache_damaged = true;
+                self.server.restart().must();
+            }
+        }
+    }
+
+    fn reshape(&mut self) {
+        let [processes, workers] = one_of(&mut self.rng, &SHAPES);
+        println!("  {processes} processes of {workers} workers");
+        self.server.start(&["--processes", processes, "--workers", workers]).must();
+    }
+
+    fn event(&mut self, stream: &'static str) -> Event {
+        let time = self.subject.midnight + one_of(&mut self.rng, self.subject.edges) + self.rng.random_range(-1..=1);
+        Event { stream, time, record: (self.subject.record)(&mut self.rng, stream, time) }
+    }
+
+    /// Events of one stream: new ones, exact repeats, and repeats that differ in one field.
+    fn batch(&mut self, count: usize) -> Vec<Event> {
+        let stream = one_of(&mut self.rng, self.subject.streams);
+        let event = |_| {
+            let fresh = self.event(stream);
+            let Some(mut old) = self.known.choose(&mut self.rng).filter(|old| old.stream == stream).cloned() else {
+                return fresh;
+            };
+            if self.rng.random_bool(0.7) {
+                let other = (self.subject.record)(&mut self.rng, stream, old.time);
+                let (field, value) = one_of(&mut self.rng, &other.as_object().unwrap().iter().collect::<Vec<_>>());
+                old.record[field] = value.clone();
+            }
+            old
+        };
+        (0..count).map(event).collect()
+    }
+
+    /// Returns the server's receipt, and the rows that the model says are shadowed.
+    fn post(&mut self, batch: &[Event]) -> (Receipt, u64) {
+        self.posts += 1;
+        let (stream, records) = (batch[0].stream, batch.iter().map(|event| event.record.clone()).collect::<Vec<_>>());
+        let client = self.server.client();
+        let request = || client.lines_request(stream, lines(&records)).header("Idempotency-Key", self.posts);
+        let receipt: Receipt = self.ask(|| client.call(request()));
+        assert_eq!(receipt.rejected, 0, "good rows were rejected");
+        (receipt, self.model.add(stream, &records).must() as u64)
+    }
+
+    fn ask<T>(&self, mut request: impl FnMut() -> Result<T>) -> T {
+        if self.is_cache_damaged { patiently(request) } else { request().must() }
+    }
+
+    /// Runs a command, and most times posts rows on the same keys for as long as it takes.
+    fn run_beside_live_rows(&mut self, command: &str) -> Json {
+        let posts = one_of(&mut self.rng, &[0, 40, 40]);
+        println!("  {command}, beside up to {posts} posts");
+        let batches: Vec<_> = (0..posts).map(|_| self.batch(2)).collect();
+        let mut process = self.server.command(&command.split(' ').chain(["--format", "json"]).collect::<Vec<_>>());
+        let running = std::thread::spawn(move || process.output());
+        for batch in batches.iter().take_while(|_| !running.is_finished()) {
+            self.post(batch);
+        }
+        let output = running.join().unwrap().must();
+        assert!(output.status.success(), "`{command}` failed: {}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).must()
+    }
+
+    /// Writes a copy of one or two days of some streams, with most known rows and some new ones.
+    fn deliver(&mut self) -> Delivery {
+        let first =
+            self.model.day_of(self.subject.midnight) - Days::new(1) + Days::new(one_of(&mut self.rng, &[0, 1, 1, 2]));
+        let days = first..=first + Days::new(one_of(&mut self.rng, &[0, 0, 0, 1]));
+        let count = self.rng.random_range(1..=self.subject.streams.len());
+        let streams: BTreeSet<_> = self.subject.streams.choose_multiple(&mut self.rng, count).copied().collect();
+        let mut delivery = Delivery { folder: format!("copy-{}", self.deliveries.len()), days, copies: Vec::new() };
+        for stream in streams {
+            let fresh: Vec<_> = (0..20).map(|_| self.event(stream)).collect();
+            self.known.extend(fresh);
+            let share_kept = one_of(&mut self.rng, &[0.0, 0.5, 0.9, 0.9, 1.0]);
+            let is_in_copy =
+                |event: &&Event| event.stream == stream && delivery.days.contains(&self.model.day_of(event.time));
+            let mut records: Vec<_> = self.known.iter().filter(is_in_copy).map(|event| event.record.clone()).collect();
+            records.retain(|_| self.rng.random_bool(share_kept));
+            records.shuffle(&mut self.rng);
+            self.server.write(&format!("{}/{stream}.jsonl", delivery.folder), lines(&records));
+            delivery.copies.push((stream, records));
+        }
+        self.deliveries.push(delivery.clone());
+        delivery
+    }
+
+    fn correct(&mut self, delivery: &Delivery) {
+        let job = self.run_beside_live_rows(&delivery.command());
+        let id = job["job"].as_str().unwrap();
+        println!(
+            "  is {id}, of {:?}",
+            delivery.copies.iter().map(|(stream, rows)| (stream, rows.len())).collect::<Vec<_>>()
+        );
+        self.model.correct(id, delivery.days.clone(), &delivery.copies).must();
+        if !job["same_as"].is_null() {
+            // The server made no new correction, which is right only if the tables are the same with and without it.
+            self.compare();
+            self.model.undo(id);
+        }
+    }
+
+    fn undo(&mut self) {
+        if let Some(id) = self.model.active_corrections().choose(&mut self.rng) {
+            self.run_beside_live_rows(&format!("undo {id}"));
+            self.model.undo(id);
+        }
+    }
+
+    fn compare(&self) {
+        let tables = self.model.tables();
+        let rollups = (self.subject.rollups)(&self.model, &tables);
+        let rollups = rollups.iter().map(|(name, table)| (*name, table));
+        for (name, table) in tables.iter().map(|(name, table)| (name.as_str(), table)).chain(rollups) {
+            let query = table.select_from(name);
+            let differences = table.differences(&self.ask(|| self.server.client().sql(&query)).rows).must();
+            let shown = differences[..differences.len().min(8)].join("\n");
+            assert!(differences.is_empty(), "`{query}` differs from the model in {} rows:\n{shown}", differences.len());
+        }
+    }
+}
+
+impl Delivery {
+    fn command(&self) -> String {
+        format!("correct --force --day {} --to {} {}", self.days.start(), self.days.end(), self.folder)
+    }
+}
