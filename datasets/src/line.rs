@@ -16,16 +16,19 @@ impl<W: Write> Lines<W> {
         Self { out, buffer: Vec::with_capacity(FLUSH_BYTES + 1024), count: 0 }
     }
 
+    #[inline]
     pub fn text(&mut self, text: &str) -> &mut Self {
         self.buffer.extend_from_slice(text.as_bytes());
         self
     }
 
+    #[inline]
     pub fn int(&mut self, value: i64) -> &mut Self {
         self.text(itoa::Buffer::new().format(value))
     }
 
     /// The lowest `DIGITS` hexadecimal digits of `bits`.
+    #[inline]
     pub fn hex<const DIGITS: usize>(&mut self, bits: u64) -> &mut Self {
         let digits: [u8; DIGITS] =
             std::array::from_fn(|place| b"0123456789abcdef"[(bits >> (4 * place)) as usize & 15]);

@@ -74,11 +74,13 @@ pub(super) struct Event<'a> {
 
 impl<'a> Event<'a> {
     /// The events of `stream` that follow from the row of `requests` numbered `request`.
+    #[inline]
     pub fn all(traffic: &'a Traffic, stream: Stream, request: u64) -> impl Iterator<Item = Self> {
         let first = Self { traffic, stream, request, again: 0 };
         (0..first.count()).map(move |again| Self { again, ..first })
     }
 
+    #[inline]
     fn count(self) -> i64 {
         let ad = self.ad();
         let seen = || ad.chance(Draw::Seen, 0.3);
@@ -96,33 +98,40 @@ impl<'a> Event<'a> {
     }
 
     /// Draws that the two slots of a request id share.
+    #[inline]
     fn page(self) -> Dice {
         Dice::new(self.traffic.seed, self.request / 2)
     }
 
     /// Draws that all events of one slot share.
+    #[inline]
     fn ad(self) -> Dice {
         Dice::new(self.traffic.seed, self.request)
     }
 
     /// Draws of this event alone.
+    #[inline]
     fn own(self) -> Dice {
         Dice::new(!self.traffic.seed, self.request * 8 + self.stream as u64 * 2 + self.again as u64)
     }
 
+    #[inline]
     fn user(self) -> Dice {
         let users = 1 + self.traffic.requests as i64 / 20;
         Dice::new(self.traffic.seed, self.page().below(Draw::User, users, 2) as u64)
     }
 
+    #[inline]
     pub fn is_by_bot(self) -> bool {
         self.user().chance(Draw::Bot, 0.02)
     }
 
+    #[inline]
     pub fn is_lost(self) -> bool {
         self.own().chance(Draw::Lost, 0.005)
     }
 
+    #[inline]
     pub fn is_delivered_twice(self) -> bool {
         self.own().chance(Draw::Doubled, 0.002)
     }
@@ -134,6 +143,7 @@ impl<'a> Event<'a> {
     }
 
     /// From the request to the event. A few of each kind fall outside the session's windows.
+    #[inline]
     fn delay_ms(self) -> i64 {
         let ad = self.ad();
         match self.stream {
@@ -158,6 +168,7 @@ impl<'a> Event<'a> {
     }
 
     /// From the request until the event reaches the log.
+    #[inline]
     pub fn logged_after_ms(self) -> i64 {
         let own = self.own();
         let transit = if own.chance(Draw::Late, 0.005) {
