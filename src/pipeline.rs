@@ -2,12 +2,26 @@
 //!
 //! Everything here is resolved: names have become positions, durations microseconds and SQL plans.
 
+mod file;
 mod rollup;
+mod session;
+mod setting;
+mod stream;
+#[cfg(test)]
+pub(crate) mod tests;
 
-use arrow::datatypes::SchemaRef;
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 
 pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
+pub use session::{EventColumn, Origin};
+
+use crate::error::{Error, Result};
+use crate::sql::{Dialect, unknown};
 
 /// A checked pipeline: its streams, the sessions that join them and the rollups over both.
 #[derive(Debug)]
@@ -18,6 +32,48 @@ pub struct Pipeline {
     pub(crate) streams: Vec<Stream>,
     pub(crate) sessions: Vec<Session>,
     pub(crate) rollups: Vec<Rollup>,
+    pub(crate) dialect: Dialect,
+}
+
+impl Pipeline {
+    /// Checks and plans the text of a pipeline file. `file_name` is what errors call it.
+    pub fn parse(text: &str, file_name: &str) -> Result<Self> {
+        file::parse(text).map_err(|fault| Error::Pipeline(fault.show(text, file_name)))
+    }
+
+    /// Reads, checks and plans a pipeline file.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display().to_string();
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(file::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| Error::Pipeline(format!("cannot read the pipeline file {name}: {error}")))?;
+        match std::str::from_utf8(&bytes) {
+            Err(error) if bytes.len() <= file::MAX_BYTES => {
+                let fault = setting::Fault::new(error.valid_up_to(), "this is not UTF-8 text: save the file as UTF-8");
+                Err(Error::Pipeline(fault.show(&String::from_utf8_lossy(&bytes), &name)))
+            }
+            _ => Self::parse(&String::from_utf8_lossy(&bytes), &name),
+        }
+    }
+
+    /// The file as it was written.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The position of a stream in the file.
+    pub fn stream(&self, name: &str) -> Result<usize> {
+        let names = self.streams.iter().map(|stream| stream.name.as_str());
+        names.clone().position(|known| known == name).ok_or_else(|| Error::NotFound(unknown("stream", name, names)))
+    }
+
+    /// The streams' names, with the roots of sessions first: loading in this order saves retractions.
+    pub fn stream_names(&self) -> Vec<&str> {
+        let mut order: Vec<usize> = (0..self.streams.len()).collect();
+        order.sort_by_key(|&stream| !self.sessions.iter().any(|session| session.members[0].stream == stream));
+        order.into_iter().map(|stream| self.streams[stream].name.as_str()).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -61,6 +117,32 @@ pub enum ColumnType {
     Decimal { precision: u8, scale: i8 },
 }
 
+impl ColumnType {
+    pub fn data_type(self, tz: Tz) -> DataType {
+        match self {
+            Self::Text => DataType::Utf8,
+            Self::Int => DataType::Int64,
+            Self::Float => DataType::Float64,
+            Self::Bool => DataType::Boolean,
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(tz.name().into())),
+            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale),
+        }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text => formatter.write_str("text"),
+            Self::Int => formatter.write_str("int"),
+            Self::Float => formatter.write_str("float"),
+            Self::Bool => formatter.write_str("bool"),
+            Self::Timestamp => formatter.write_str("timestamp"),
+            Self::Decimal { precision, scale } => write!(formatter, "decimal({precision},{scale})"),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct CsvOptions {
     /// `None` when the pipeline does not say.
@@ -75,6 +157,8 @@ pub struct Session {
     /// The root, and then the followers in the order of the file.
     pub members: Vec<Member>,
     pub early: i64,
+    /// The columns of `NAME_events`.
+    pub events: Vec<EventColumn>,
 }
 
 /// A stream's part in a session.

@@ -1,8 +1,24 @@
 //! A rollup as sums: each event adds whole numbers to the *lanes* of one group.
 
-use arrow::array::{ArrayRef, Decimal128Array, Int64Array, RecordBatch};
-use arrow::buffer::BooleanBuffer;
+mod feed;
+mod finisher;
+mod lanes;
+mod plan;
+mod select;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
 use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::ExprSchemable;
+
+pub use feed::{Contribution, Feed, Lane};
+pub use finisher::Finisher;
+
+use super::Pipeline;
+use super::setting::{Checked, Setting};
 
 #[derive(Debug)]
 pub struct Rollup {
@@ -22,6 +38,9 @@ pub struct Rollup {
     /// Every `nth` above this gives the same result; 0 when unused, `u64::MAX` when all matter.
     pub nth_limit: u64,
     pub retention: Option<i64>,
+    /// With `retention`, the grouping expression of date or time on which it is counted.
+    pub retention_key: Option<usize>,
+    outputs: Arc<finisher::Outputs>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,62 +61,46 @@ pub enum Input {
     Nth,
 }
 
-/// The rollup's SQL specialised to the events of one stream.
-#[derive(Debug)]
-pub struct Feed {
-    pub stream: usize,
-    pub inputs: Vec<Input>,
-}
-
-/// What a batch of events adds to a rollup. Every array has one entry for each event.
-pub struct Contribution {
-    /// The events that count; `None` for all. An event in `failures` is never kept.
-    pub keep: Option<BooleanBuffer>,
-    pub keys: Vec<ArrayRef>,
-    /// The lanes that are not zero throughout, by ascending number.
-    pub lanes: Vec<(usize, Lane)>,
-    /// Events on which an expression failed, with a cause that depends on that event alone.
-    pub failures: Vec<(usize, String)>,
-}
-
-/// What each event adds to one lane. A null adds nothing.
-pub enum Lane {
-    One,
-    Flag(BooleanBuffer),
-    Int(Int64Array),
-    /// Each value is below 2^64 in size, so that no sum of them overflows.
-    Wide(Decimal128Array),
-}
-
-/// Turns groups and their lanes into some of the columns that users see.
-pub struct Finisher {
-    /// The grouping expressions that those columns need, ascending.
-    pub keys: Vec<usize>,
-    /// The lanes that they need, ascending.
-    pub lanes: Vec<usize>,
-}
-
-impl Feed {
-    /// `inputs` holds one array for each of `self.inputs`.
-    pub fn evaluate(&self, inputs: &[ArrayRef], events: usize) -> Contribution {
-        todo!()
-    }
-}
-
 impl Rollup {
+    /// Makes these columns of `schema`, for the groups that pass `having`.
     pub fn finisher(&self, columns: &[usize]) -> Finisher {
-        todo!()
+        Finisher::new(self, columns, true)
+    }
+
+    /// Makes these of `measures()` from lanes totalled over groups, to which `having` does not apply.
+    pub fn totals(&self, columns: &[usize]) -> Finisher {
+        Finisher::new(self, columns, false)
     }
 
     /// The columns of `schema` that need no grouping expression, and so have a total.
     pub fn measures(&self) -> Vec<usize> {
-        todo!()
+        (0..self.schema.fields().len()).filter(|&column| self.totals(&[column]).keys.is_empty()).collect()
     }
 }
 
-impl Finisher {
-    /// `keys` and `lanes` answer `self.keys` and `self.lanes`. `having` may leave groups out.
-    pub fn finish(&self, keys: Vec<ArrayRef>, lanes: Vec<Vec<i128>>, groups: usize) -> Result<RecordBatch, crate::Error> {
-        todo!()
+/// Reads `[rollup.NAME]`.
+pub(super) fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<Rollup> {
+    let table = setting.table(&["sql", "metrics", "retention"], &[])?;
+    let sql = table.require("sql")?;
+    let mut rollup = plan::plan(setting.name, sql.text()?, pipeline).map_err(|error| sql.sql_fault(&error))?;
+    if let Some(retention) = table.get("retention") {
+        rollup.retention = Some(retention.retention()?);
+        rollup.retention_key = rollup.key_types.iter().position(DataType::is_temporal);
+        if rollup.retention_key.is_none() {
+            return Err(retention.fault("`retention` is counted on a date or time: add one to the rollup's `group by`"));
+        }
     }
+    for metric in table.optional("metrics", Setting::entries)?.unwrap_or_default() {
+        if rollup.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(metric.name)) {
+            return Err(metric.fault(format!("`{}` is already a column of the rollup: rename the metric", metric.name)));
+        }
+        check_metric(metric.text()?, &rollup, pipeline).map_err(|error| metric.sql_fault(&error))?;
+    }
+    Ok(rollup)
+}
+
+/// A metric is an expression over the rollup's columns, or over aggregates of them.
+fn check_metric(sql: &str, rollup: &Rollup, pipeline: &Pipeline) -> datafusion::error::Result<()> {
+    let schema = DFSchema::try_from(rollup.schema.clone())?;
+    pipeline.dialect.parse_expr(sql, &schema)?.get_type(&schema).map(drop)
 }

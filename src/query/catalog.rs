@@ -1,0 +1,97 @@
+//! The tables of one query, by name. Each is made only when it is named.
+
+use std::sync::Arc;
+
+use datafusion::catalog::information_schema::InformationSchemaProvider;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
+    SchemaProvider, TableProvider,
+};
+use datafusion::common::{Result, TableReference};
+use datafusion::datasource::ViewTable;
+use futures::FutureExt;
+
+use super::table::Table;
+use super::{Source, carry, views};
+use crate::error::Error;
+use crate::pipeline::Pipeline;
+use crate::sql::unknown;
+
+const CATALOG: &str = "trueup";
+const PUBLIC: &str = "public";
+const SYSTEM: &str = "system";
+
+pub struct Catalog<'a> {
+    pub pipeline: &'a Pipeline,
+    pub source: Arc<dyn Source>,
+}
+
+#[derive(Clone, Copy)]
+enum Public {
+    Stream(usize),
+    Events(usize),
+    Sessions(usize),
+    Rollup(usize),
+}
+
+impl Catalog<'_> {
+    pub fn find(&self, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
+        let found = match name.schema().unwrap_or(PUBLIC) {
+            _ if name.catalog().is_some_and(|catalog| catalog != CATALOG) => None,
+            PUBLIC => {
+                self.public().find(|(known, _)| known == name.table()).map(|(_, table)| self.open(table)).transpose()?
+            }
+            SYSTEM => self.system().find(|(known, _)| *known == name.table()).map(|(_, table)| table),
+            // Nothing in memory has to be waited for.
+            "information_schema" => self.information()?.table(name.table()).now_or_never().transpose()?.flatten(),
+            _ => None,
+        };
+        found.ok_or_else(|| {
+            let system = self.system().map(|(name, _)| format!("{SYSTEM}.{name}"));
+            let known: Vec<_> = self.public().map(|(name, _)| name).chain(system).collect();
+            carry(Error::NotFound(unknown("table", &name.to_string(), known.iter().map(String::as_str))))
+        })
+    }
+
+    fn public(&self) -> impl Iterator<Item = (String, Public)> {
+        let Pipeline { streams, sessions, rollups, .. } = self.pipeline;
+        let rollups = rollups.iter().enumerate().map(|(index, rollup)| (rollup.name.clone(), Public::Rollup(index)));
+        let streams = streams.iter().enumerate().map(|(index, stream)| (stream.name.clone(), Public::Stream(index)));
+        let sessions = sessions.iter().enumerate().flat_map(|(index, session)| {
+            [(session.events_table(), Public::Events(index)), (session.sessions_table(), Public::Sessions(index))]
+        });
+        rollups.chain(streams).chain(sessions)
+    }
+
+    fn open(&self, table: Public) -> Result<Arc<dyn TableProvider>> {
+        Ok(match table {
+            Public::Stream(stream) => Arc::new(Table::stream(self, stream)),
+            Public::Rollup(rollup) => Arc::new(Table::rollup(self, rollup)),
+            Public::Events(session) => Arc::new(ViewTable::new(views::events(self, session)?, None)),
+            Public::Sessions(session) => Arc::new(ViewTable::new(views::sessions(self, session)?, None)),
+        })
+    }
+
+    fn system(&self) -> impl Iterator<Item = (&'static str, Arc<dyn TableProvider>)> {
+        self.source
+            .system_tables()
+            .into_iter()
+            .map(|(name, schema)| (name, Arc::new(Table::system(self, name, schema)) as _))
+    }
+
+    fn information(&self) -> Result<InformationSchemaProvider> {
+        let (public, system) = (MemorySchemaProvider::new(), MemorySchemaProvider::new());
+        for (name, table) in self.public() {
+            public.register_table(name, self.open(table)?)?;
+        }
+        for (name, table) in self.system() {
+            system.register_table(name.to_owned(), table)?;
+        }
+        let catalog = MemoryCatalogProvider::new();
+        catalog.register_schema(PUBLIC, Arc::new(public))?;
+        catalog.register_schema(SYSTEM, Arc::new(system))?;
+        let catalogs = MemoryCatalogProviderList::new();
+        catalogs.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
+        Ok(InformationSchemaProvider::new(Arc::new(catalogs)))
+    }
+}

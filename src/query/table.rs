@@ -1,0 +1,156 @@
+//! A stream, rollup or system table of a [`Source`], as DataFusion sees it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::catalog::Catalog;
+use super::scan::ScanExec;
+use super::{Bound, ScanColumn, Source, StreamScan, pushdown};
+
+#[derive(Clone)]
+pub struct Table {
+    schema: SchemaRef,
+    kind: Kind,
+    source: Arc<dyn Source>,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    /// `columns` begins with the stream's own.
+    Stream {
+        stream: usize,
+        session: Option<usize>,
+        columns: Vec<ScanColumn>,
+    },
+    /// `first` is the column that is the first grouping expression.
+    Rollup {
+        rollup: usize,
+        first: Option<usize>,
+    },
+    System(&'static str),
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.kind.fmt(formatter)
+    }
+}
+
+impl Table {
+    pub fn stream(catalog: &Catalog, stream: usize) -> Self {
+        let schema = catalog.pipeline.streams[stream].schema.clone();
+        let columns = (0..schema.fields().len()).map(ScanColumn::Own).collect();
+        Self { schema, kind: Kind::Stream { stream, session: None, columns }, source: catalog.source.clone() }
+    }
+
+    /// A session's member, with ids and, for a follower, its root's columns, all under reserved names.
+    pub fn member(catalog: &Catalog, session: usize, member: usize) -> Self {
+        let (members, streams) = (&catalog.pipeline.sessions[session].members, &catalog.pipeline.streams);
+        let (stream, root) = (members[member].stream, &streams[members[0].stream].schema);
+        let own = streams[stream].schema.fields().iter().enumerate();
+        let mut columns: Vec<_> = own.map(|(index, field)| (ScanColumn::Own(index), field.as_ref().clone())).collect();
+        let id = if member == 0 { ScanColumn::OwnId } else { ScanColumn::RootId };
+        columns.push((id, Field::new("_trueup_root", DataType::UInt64, true)));
+        if member > 0 {
+            columns.extend(root.fields().iter().enumerate().map(|(index, field)| {
+                (ScanColumn::Root(index), field.as_ref().clone().with_name(format!("_trueup_root_{}", field.name())))
+            }));
+        }
+        let (columns, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let kind = Kind::Stream { stream, session: (member > 0).then_some(session), columns };
+        Self { schema: Arc::new(Schema::new(fields)), kind, source: catalog.source.clone() }
+    }
+
+    pub fn rollup(catalog: &Catalog, index: usize) -> Self {
+        let rollup = &catalog.pipeline.rollups[index];
+        let kind = Kind::Rollup { rollup: index, first: rollup.key_of_column.iter().position(|key| *key == Some(0)) };
+        Self { schema: rollup.schema.clone(), kind, source: catalog.source.clone() }
+    }
+
+    pub fn system(catalog: &Catalog, name: &'static str, schema: SchemaRef) -> Self {
+        Self { schema, kind: Kind::System(name), source: catalog.source.clone() }
+    }
+
+    /// The table that a plan scans, if it is one of these.
+    pub fn of(scan: &TableScan) -> Option<Self> {
+        source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
+    }
+
+    pub fn is_rollup(&self) -> bool {
+        matches!(self.kind, Kind::Rollup { .. })
+    }
+
+    /// The name of one of a stream's columns.
+    pub fn name_of(&self, column: ScanColumn) -> Option<&str> {
+        let Kind::Stream { columns, .. } = &self.kind else { return None };
+        Some(self.schema.field(columns.iter().position(|known| *known == column)?).name())
+    }
+
+    /// The values to which `filters` hold a rollup's first grouping column.
+    pub fn first(&self, filters: &[Expr]) -> Option<Vec<ScalarValue>> {
+        let Kind::Rollup { first: Some(first), .. } = self.kind else { return None };
+        filters.iter().filter_map(|filter| pushdown::values(filter, self.schema.field(first))).min_by_key(Vec::len)
+    }
+
+    /// An estimate, where there is one.
+    pub fn rows(&self) -> Option<u64> {
+        let Kind::Stream { stream, .. } = self.kind else { return None };
+        Some(self.source.stream_rows(stream))
+    }
+
+    fn bounds(&self, columns: &[ScanColumn], filters: &[Expr]) -> Vec<Bound> {
+        let own =
+            self.schema.fields().iter().enumerate().take_while(|(index, _)| columns[*index] == ScanColumn::Own(*index));
+        own.filter_map(|(column, field)| pushdown::bound(filters, column, field)).collect()
+    }
+}
+
+#[async_trait]
+impl TableProvider for Table {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let wanted = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let parts = match &self.kind {
+            Kind::Stream { stream, session, columns } => {
+                let bounds = self.bounds(columns, filters);
+                let columns: Vec<_> = wanted.iter().map(|&index| columns[index]).collect();
+                let needs_root =
+                    columns.iter().any(|column| matches!(column, ScanColumn::Root(_) | ScanColumn::RootId));
+                self.source.stream(StreamScan {
+                    stream: *stream,
+                    session: session.filter(|_| needs_root),
+                    columns,
+                    bounds,
+                })
+            }
+            Kind::Rollup { rollup, .. } => self.source.rollup(*rollup, &wanted, self.first(filters).as_deref()),
+            Kind::System(name) => self.source.system(name, &wanted),
+        };
+        let schema = Arc::new(self.schema.project(&wanted)?);
+        Ok(Arc::new(ScanExec::new(schema, parts, session.config().target_partitions(), self.rows())))
+    }
+}

@@ -1,0 +1,20 @@
+//! The one SQL dialect of computed columns, rollups and queries.
+//!
+//! It is DataFusion's, except that whole numbers never wrap, quotients are never cut to a few
+//! decimals, and every time is in microseconds and in the pipeline's zone.
+
+mod arithmetic;
+mod dialect;
+mod expression;
+mod mistake;
+mod parse;
+mod rewrite;
+mod sum;
+mod time;
+mod zone;
+
+pub use dialect::Dialect;
+pub use expression::{Evaluated, Expression, require_deterministic};
+pub use mistake::{Mistake, Place, unknown};
+pub use sum::{average, exact_sums};
+pub use zone::{DAY, SECOND, Zone};

@@ -1,0 +1,126 @@
+//! The analyzer rule that wraps DataFusion's type coercion.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+
+use super::{arithmetic, time};
+
+#[derive(Debug)]
+pub struct Rewrite {
+    pub zone: Arc<str>,
+}
+
+impl AnalyzerRule for Rewrite {
+    fn name(&self) -> &str {
+        "dialect"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        let plan = TypeCoercion::new().analyze(rewrite_expressions(plan, prefer_floats)?.data, config)?;
+        let zoned = rewrite_expressions(plan, |expr, schema| self.zone_times(expr, schema))?;
+        let plan = if zoned.transformed { TypeCoercion::new().analyze(zoned.data, config)? } else { zoned.data };
+        Ok(rewrite_expressions(plan, replace_operations)?.data)
+    }
+}
+
+impl Rewrite {
+    /// Coercion meets a time and a date or text in nanoseconds without a zone, which compares them in UTC
+    /// and overflows after 2262. This makes them meet in microseconds, in the zone.
+    fn zone_times(&self, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+        let in_zone = |zone: Option<Arc<str>>| {
+            DataType::Timestamp(TimeUnit::Microsecond, Some(zone.unwrap_or_else(|| self.zone.clone())))
+        };
+        if !matches!(expr, Expr::Cast(_) | Expr::ScalarFunction(_)) {
+            return Ok(Transformed::no(expr));
+        }
+        Ok(match (expr.get_type(schema)?, expr) {
+            (DataType::Timestamp(TimeUnit::Nanosecond, zone), Expr::Cast(inner)) => {
+                Transformed::yes(inner.expr.cast_to(&in_zone(zone), schema)?)
+            }
+            (DataType::Timestamp(unit, zone @ Some(_)), call @ Expr::ScalarFunction(_))
+                if unit != TimeUnit::Microsecond =>
+            {
+                Transformed::yes(cast(call, in_zone(zone)))
+            }
+            (_, expr) => Transformed::no(expr),
+        })
+    }
+}
+
+/// Where a float meets a decimal such as `0.5`, coercion would round the float to 15 decimals, or overflow.
+fn prefer_floats(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let unifies_operands = match &expr {
+        Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => true,
+        Expr::ScalarFunction(call) => {
+            ["coalesce", "nullif", "nvl", "nvl2", "greatest", "least", "make_array"].contains(&call.name())
+        }
+        _ => false,
+    };
+    let is = |operand: &Expr, kind: fn(&DataType) -> bool| operand.get_type(schema).is_ok_and(|found| kind(&found));
+    let mut has_float = false;
+    if unifies_operands {
+        expr.apply_children(|operand| {
+            has_float |= is(operand, DataType::is_floating);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    if !has_float {
+        return Ok(Transformed::no(expr));
+    }
+    expr.map_children(|operand| match is(&operand, DataType::is_decimal) {
+        true => Ok(Transformed::yes(cast(operand, DataType::Float64))),
+        false => Ok(Transformed::no(operand)),
+    })
+}
+
+/// Changes no expression's type.
+fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    Ok(Transformed::yes(match expr {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+            right,
+        }) if right.get_type(schema)?.is_integer() && left.get_type(schema)?.is_integer() => {
+            arithmetic::checked(*left, op, *right)
+        }
+        Expr::Negative(value) if value.get_type(schema)?.is_integer() => {
+            arithmetic::checked(lit(ScalarValue::new_zero(&value.get_type(schema)?)?), Operator::Minus, *value)
+        }
+        Expr::Cast(cast) => match time::conversion(&cast.expr.get_type(schema)?, cast.field.data_type()) {
+            Some(function) => function.call(vec![*cast.expr]),
+            None => return Ok(Transformed::no(Expr::Cast(cast))),
+        },
+        expr => return Ok(Transformed::no(expr)),
+    }))
+}
+
+/// Applies `rewrite` to every expression from the leaves up, keeping the names of columns.
+fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let mut changed = false;
+    plan.transform_up_with_subqueries(|plan| {
+        let schema = match plan.inputs().as_slice() {
+            [] => plan.schema().clone(),
+            [input] => input.schema().clone(),
+            inputs => Arc::new(merge_schema(inputs)),
+        };
+        let names = NamePreserver::new(&plan);
+        let plan = plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+        })?;
+        changed |= plan.transformed;
+        if changed { plan.map_data(LogicalPlan::recompute_schema) } else { Ok(plan) }
+    })
+}
