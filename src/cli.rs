@@ -1,0 +1,163 @@
+//! The command line. `run` and `demo` hold an engine; every other command is a client of the HTTP API.
+
+mod change;
+mod client;
+mod correct;
+mod demo;
+mod export;
+mod jobs;
+mod load;
+mod output;
+mod query;
+mod run;
+mod sending;
+mod size;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::{Error, Result};
+use client::{Client, Repeat};
+use output::{Format, Table};
+
+/// Exact sessions and rollups over event logs, corrected by retraction and served as SQL.
+#[derive(Parser)]
+#[command(name = "trueup", version)]
+struct Arguments {
+    /// Where client commands find the server.
+    #[arg(long, global = true, env = "TRUEUP_URL", default_value = "http://127.0.0.1:7474")]
+    url: String,
+    /// How results are printed. Only `query` can write Parquet.
+    #[arg(long, global = true, value_enum, default_value = "table")]
+    format: Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Generate traffic, show a seller's report, correct a day and show what changed.
+    Demo(demo::Arguments),
+    /// Serve a pipeline.
+    Run(run::Arguments),
+    #[command(flatten)]
+    Client(ClientCommand),
+    /// One process of a local cluster, which `run` starts.
+    #[command(hide = true)]
+    Member,
+}
+
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Add the rows of files, and return when they are durable and visible.
+    Load(load::Arguments),
+    /// Run read-only SQL.
+    Query(query::Arguments),
+    /// Replace days of streams with a corrected copy.
+    Correct(correct::Arguments),
+    /// Take a correction back.
+    Undo(correct::UndoArguments),
+    /// List, show or cancel corrections and undos.
+    Jobs(jobs::Arguments),
+    /// Move all accepted rows from the log to Parquet.
+    Checkpoint,
+    /// Write a table as Parquet, in a folder for each day.
+    Export(export::Arguments),
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    match execute(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(&format!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(Arguments { url, format, command }: Arguments) -> Result<()> {
+    if format == Format::Parquet && !matches!(command, Command::Client(ClientCommand::Query(_))) {
+        return Err(Error::Input("only `query` writes Parquet; use --format table, csv or json".into()));
+    }
+    start_log(if matches!(command, Command::Run(_) | Command::Member) { "warn,trueup=info" } else { "warn" });
+    match command {
+        Command::Demo(arguments) => demo::run(&arguments),
+        Command::Run(arguments) => run::run(arguments),
+        Command::Member => run::member(),
+        Command::Client(command) => {
+            let client = Client::new(&url)?;
+            let runtime = runtime(tokio::runtime::Builder::new_current_thread())?;
+            let outcome = runtime.block_on(command.execute(&client, format));
+            // A read of standard input may still be blocked, and must not keep the process.
+            runtime.shutdown_background();
+            outcome
+        }
+    }
+}
+
+impl ClientCommand {
+    async fn execute(self, client: &Client, format: Format) -> Result<()> {
+        match self {
+            Self::Load(arguments) => load::run(client, format, arguments).await,
+            Self::Query(arguments) => query::run(client, format, arguments).await,
+            Self::Correct(arguments) => correct::run(client, format, arguments).await,
+            Self::Undo(arguments) => correct::undo(client, format, arguments).await,
+            Self::Jobs(arguments) => jobs::run(client, format, arguments).await,
+            Self::Export(arguments) => export::run(client, format, arguments).await,
+            Self::Checkpoint => {
+                let answer: Value = client.ask(Repeat::Safe, || Ok(client.post(&["checkpoint"]))).await?;
+                output::print_result(format, &answer, &Table::of_object(&answer))
+            }
+        }
+    }
+}
+
+fn start_log(default: &str) {
+    let filter = EnvFilter::try_from_env("TRUEUP_LOG").unwrap_or_else(|_| EnvFilter::new(default));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
+    // This fails only when a program that embeds this one has its own log, which then serves.
+    log.with_ansi(io::stderr().is_terminal()).with_writer(io::stderr).try_init().ok();
+}
+
+fn runtime(mut builder: tokio::runtime::Builder) -> Result<tokio::runtime::Runtime> {
+    builder.enable_all().build().map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))
+}
+
+/// Takes over SIGTERM and SIGINT, from now on and for good, and gives a future of the first of them.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).map_err(|error| Error::Internal(format!("cannot handle signals: {error}")));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Turns a signal into an error, so that what was half written is cleared away.
+async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let stop = stop_signal()?;
+    tokio::select! {
+        outcome = work => outcome,
+        () = stop => Err(Error::Refused("interrupted; nothing was written".into())),
+    }
+}
+
+/// An error of a file that the user named.
+fn file_error(doing: &str, path: &std::path::Path) -> impl Fn(io::Error) -> Error + use<> {
+    let context = format!("cannot {doing} {}", path.display());
+    move |error| Error::Input(format!("{context}: {error}"))
+}
+
+#[cfg(test)]
+#[test]
+fn the_command_line_is_consistent() {
+    <Arguments as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,192 @@
+//! Takes up `PREFIX/YYYY-MM-DD/` or `PREFIX/day=YYYY-MM-DD/` when its manifest appears, once for each manifest.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use chrono::NaiveDate;
+use sha2::{Digest, Sha256};
+
+use super::allowed::Location;
+use super::local_fault;
+use super::manifest::{MANIFEST, read_manifest};
+use super::queue::Queue;
+use super::request::{Correction, has_ended};
+use super::s3::Connected;
+use crate::{Error, Result};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Listing a bucket is slow and costs money.
+const LOOK_AT_S3_EVERY: Duration = Duration::from_secs(30);
+/// A bucket that does not answer must not hold up other prefixes, or a shutdown.
+const LONGEST_S3_LOOK: Duration = Duration::from_secs(20);
+
+enum Place {
+    Local(PathBuf),
+    S3(Connected),
+}
+
+struct Watched {
+    place: Place,
+    due: Instant,
+    /// For each day's folder, the mark of the manifest that was dealt with, so that it is not read at every look.
+    marks: HashMap<String, String>,
+    /// The last fault, which is logged once and not at every look.
+    fault: Option<String>,
+}
+
+/// The manifests that were taken up. Old jobs are forgotten, so this is kept apart from them: a line for each.
+struct Taken {
+    note: File,
+    lines: HashSet<String>,
+}
+
+pub(super) struct Watcher {
+    watched: Vec<Watched>,
+    taken: Taken,
+}
+
+impl Watcher {
+    pub fn open(queue: &Queue, locations: Vec<Location>) -> Result<Self> {
+        let watch = |location| {
+            let place = match location {
+                Location::Local(folder) => Place::Local(folder),
+                Location::S3(prefix) => Place::S3(prefix.connect()?),
+            };
+            Ok(Watched { place, due: Instant::now(), marks: HashMap::new(), fault: None })
+        };
+        let taken = Taken::open(queue.engine.uploads()).map_err(local_fault)?;
+        Ok(Self { watched: locations.into_iter().map(watch).collect::<Result<_>>()?, taken })
+    }
+
+    pub fn run(mut self, queue: &Queue) {
+        loop {
+            for watched in self.watched.iter_mut().filter(|watched| watched.due <= Instant::now()) {
+                let fault = watched.look(queue, &mut self.taken).err().map(|error| error.to_string());
+                if let Some(new) = fault.as_ref().filter(|_| fault != watched.fault) {
+                    tracing::warn!("while watching {}: {new}", watched.place.name());
+                }
+                watched.fault = fault;
+                if matches!(watched.place, Place::S3(_)) {
+                    watched.due = Instant::now() + LOOK_AT_S3_EVERY;
+                }
+            }
+            if !queue.sleep(LOOK_EVERY, None) {
+                return;
+            }
+        }
+    }
+}
+
+impl Watched {
+    fn look(&mut self, queue: &Queue, taken: &mut Taken) -> Result<()> {
+        let dated = |(folder, mark): (String, String)| Some((day_of_folder(&folder)?, folder, mark));
+        let mut found: Vec<_> = self.place.manifests(queue)?.into_iter().filter_map(dated).collect();
+        found.sort();
+        let mut outcome = Ok(());
+        for (day, folder, mark) in found {
+            if self.marks.get(&folder) != Some(&mark) && has_ended(queue.engine.pipeline(), day) {
+                match self.take_up(queue, taken, day, &folder) {
+                    Ok(()) => drop(self.marks.insert(folder, mark)),
+                    Err(error) => outcome = outcome.and(Err(error)),
+                }
+            }
+        }
+        outcome
+    }
+
+    fn take_up(&self, queue: &Queue, taken: &mut Taken, day: NaiveDate, folder: &str) -> Result<()> {
+        let digest = hex::encode(&Sha256::digest(self.place.read_manifest(queue, folder)?)[..8]);
+        let from = format!("{}/{folder}", self.place.name().trim_end_matches('/'));
+        let line = format!("{digest} {from:?}");
+        if taken.lines.contains(&line) {
+            return Ok(());
+        }
+        // The jobs know too, should the note be lost, or a crash come between the job and the note.
+        let source = format!("{from}, manifest {digest}");
+        if !queue.engine.jobs().iter().any(|job| job.source == source) {
+            let correction = Correction { day, from: vec![from], who: "watch".into(), ..Correction::default() };
+            let job = queue.submit_from(correction, source)?;
+            tracing::info!("job {} takes up {}", job.id, job.source);
+        }
+        taken.add(line).map_err(local_fault)
+    }
+}
+
+impl Place {
+    fn name(&self) -> String {
+        match self {
+            Self::Local(folder) => folder.display().to_string(),
+            Self::S3(bucket) => bucket.prefix().to_string(),
+        }
+    }
+
+    /// Each folder that has a manifest, with a mark that changes when the manifest does.
+    fn manifests(&self, queue: &Queue) -> Result<Vec<(String, String)>> {
+        match self {
+            Self::Local(folder) => {
+                let entries = fs::read_dir(folder).map_err(|error| Error::Input(error.to_string()))?;
+                let marked = |entry: fs::DirEntry| {
+                    let facts = fs::metadata(entry.path().join(MANIFEST)).ok().filter(fs::Metadata::is_file)?;
+                    let mark = format!("{} {:?}", facts.len(), facts.modified().ok());
+                    // An empty one is still being written.
+                    Some((entry.file_name().into_string().ok()?, mark)).filter(|_| facts.len() > 0)
+                };
+                Ok(entries.flatten().filter_map(marked).collect())
+            }
+            Self::S3(bucket) => ask_s3(queue, bucket.manifests()),
+        }
+    }
+
+    fn read_manifest(&self, queue: &Queue, folder: &str) -> Result<Vec<u8>> {
+        match self {
+            Self::Local(prefix) => read_manifest(&queue.allowed.resolve_local(&prefix.join(folder).join(MANIFEST))?),
+            Self::S3(bucket) => ask_s3(queue, bucket.read_manifest(folder)).map(Vec::from),
+        }
+    }
+}
+
+fn ask_s3<T>(queue: &Queue, asking: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = queue.engine.runtime().block_on(async { tokio::time::timeout(LONGEST_S3_LOOK, asking).await });
+    answer.map_err(|_| Error::Unavailable(format!("S3 gave no answer in {LONGEST_S3_LOOK:?}")))?
+}
+
+impl Taken {
+    fn open(folder: &Path) -> std::io::Result<Self> {
+        let mut note = File::options().read(true).append(true).create(true).open(folder.join("manifests-taken"))?;
+        File::open(folder)?.sync_all()?;
+        let mut text = Vec::new();
+        note.read_to_end(&mut text)?;
+        Ok(Self { note, lines: String::from_utf8_lossy(&text).lines().map(str::to_owned).collect() })
+    }
+
+    fn add(&mut self, line: String) -> std::io::Result<()> {
+        // The line break comes first, so that a line torn by a crash does not spoil the next.
+        self.note.write_all(format!("\n{line}").as_bytes())?;
+        self.note.sync_data()?;
+        self.lines.insert(line);
+        Ok(())
+    }
+}
+
+fn day_of_folder(name: &str) -> Option<NaiveDate> {
+    let text = name.strip_prefix("day=").unwrap_or(name);
+    text.parse().ok().filter(|day: &NaiveDate| day.to_string() == text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_date_names_a_day() {
+        for name in ["2026-03-08", "day=2026-03-08"] {
+            assert_eq!(day_of_folder(name), NaiveDate::from_ymd_opt(2026, 3, 8));
+        }
+        for name in ["2026-3-8", "2026-03-08.tmp", "_2026-03-08", "2026-02-30", "dt=2026-03-08"] {
+            assert_eq!(day_of_folder(name), None, "{name}");
+        }
+    }
+}

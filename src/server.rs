@@ -1,0 +1,156 @@
+//! The HTTP API. Handlers only move bytes and wait; the engine's work runs on threads that may block.
+
+mod failure;
+mod guard;
+mod incoming;
+mod jobs;
+mod pipeline;
+mod sql;
+mod streams;
+mod turns;
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{Method, StatusCode, Uri};
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::corrections::Corrections;
+use crate::engine::Engine;
+use crate::{Error, Result};
+use failure::Failure;
+pub(crate) use failure::Problem;
+pub(crate) use guard::is_loopback;
+use incoming::Incoming;
+pub(crate) use jobs::{JobList, JobView};
+pub(crate) use pipeline::{PipelineView, TableView, is_day_or_time};
+pub(crate) use sql::EPOCH_HEADER;
+use turns::Turns;
+
+/// A bound port. Connections wait on it until [`Self::serve`] is called.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+struct Shared {
+    engine: Engine,
+    corrections: Arc<Corrections>,
+    draining: CancellationToken,
+    writes: Turns,
+    /// Apart from `writes`, so that live rows never wait behind a load.
+    files: Turns,
+    queries: Turns,
+}
+
+impl Server {
+    /// Refuses any address but a loopback one.
+    pub fn bind(address: &str) -> Result<Self> {
+        let wrong = |error| Error::Input(format!("{address:?} is not an address like 127.0.0.1:7474: {error}"));
+        let mut resolved: Vec<SocketAddr> = address.to_socket_addrs().map_err(wrong)?.collect();
+        if !resolved.iter().all(|address| address.ip().is_loopback()) {
+            return Err(Error::Forbidden(format!(
+                "{address} is not a loopback address, and anyone who reached it could read and change all data; \
+                 listen on 127.0.0.1, and reach that through SSH or a proxy that checks who is calling"
+            )));
+        }
+        // Clients try 127.0.0.1 by default.
+        resolved.sort_by_key(SocketAddr::is_ipv6);
+        let bind = || {
+            let listener = TcpListener::bind(resolved.as_slice())?;
+            listener.set_nonblocking(true)?;
+            Ok(Self { address: listener.local_addr()?, listener })
+        };
+        bind().map_err(|error: std::io::Error| {
+            Error::Refused(format!("cannot listen on {address}: {error}; stop what uses it, or give another --listen"))
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` is ready, and then gives the requests under way as long as it says. Those that take
+    /// longer end when the runtime does.
+    pub async fn serve(
+        self,
+        engine: Engine,
+        corrections: Arc<Corrections>,
+        stop: impl Future<Output = Duration>,
+    ) -> Result<()> {
+        let broken = |error| Error::Internal(format!("cannot accept connections: {error}"));
+        let draining = CancellationToken::new();
+        let shared = Shared {
+            engine,
+            corrections,
+            draining: draining.clone(),
+            writes: Turns::new("writes", 128, 32),
+            files: Turns::new("files", 64, 8),
+            queries: Turns::new("queries", 32, 1),
+        };
+        let listener = tokio::net::TcpListener::from_std(self.listener).map_err(broken)?;
+        // This fails only on a connection that is gone already.
+        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let serving = axum::serve(listener, routes(shared).into_make_service_with_connect_info::<SocketAddr>());
+        let deadline = async {
+            let patience = stop.await;
+            draining.cancel();
+            tokio::time::sleep(patience).await;
+            tracing::warn!("cutting off the requests that did not finish in {patience:?}");
+        };
+        tokio::select! {
+            served = serving.with_graceful_shutdown(draining.clone().cancelled_owned()) => served.map_err(broken),
+            () = deadline => Ok(()),
+        }
+    }
+}
+
+fn routes(shared: Shared) -> Router {
+    Router::new()
+        .route("/health", get(health))
+        .route("/v1/pipeline", get(pipeline::describe))
+        .route("/v1/streams/{name}", post(streams::write))
+        .route("/v1/sql", post(sql::query))
+        .route("/v1/checkpoint", post(checkpoint))
+        .route("/v1/uploads", post(jobs::upload))
+        .route("/v1/corrections", post(jobs::correct))
+        .route("/v1/corrections/{id}/undo", post(jobs::undo))
+        .route("/v1/jobs", get(jobs::list))
+        .route("/v1/jobs/{id}", get(jobs::show))
+        .route("/v1/jobs/{id}/cancel", post(jobs::cancel))
+        .fallback(no_such_path)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(middleware::from_fn(guard::only_local))
+        .with_state(Arc::new(shared))
+}
+
+async fn health(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    Json(json!({ "epoch": shared.engine.epoch() }))
+}
+
+async fn checkpoint(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Failure> {
+    let epoch = blocking(move || shared.engine.checkpoint()).await?;
+    Ok(Json(json!({ "epoch": epoch })))
+}
+
+async fn no_such_path(uri: Uri, body: Body) -> Failure {
+    drop(Incoming::new(body));
+    Error::NotFound(format!("there is nothing at {}; the API is under /v1, as in POST /v1/sql", uri.path())).into()
+}
+
+async fn wrong_method(method: Method, uri: Uri, body: Body) -> Failure {
+    drop(Incoming::new(body));
+    let message = format!("{} does not take {method}; the Allow header says what it takes", uri.path());
+    Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, Failure> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))??)
+}

@@ -1,0 +1,48 @@
+//! What clients need to know of the pipeline.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PipelineView {
+    pub timezone: String,
+    /// The roots of sessions come first.
+    pub streams: Vec<String>,
+    pub tables: Vec<TableView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TableView {
+    pub name: String,
+    /// The column that gives a row's day.
+    pub time: Option<String>,
+}
+
+pub(super) async fn describe(State(shared): State<Arc<Shared>>) -> Json<PipelineView> {
+    let pipeline = shared.engine.pipeline();
+    let table = |name: String, time: Option<&str>| TableView { name, time: time.map(str::to_owned) };
+    let mut tables = Vec::new();
+    for stream in &pipeline.streams {
+        tables.push(table(stream.name.clone(), Some(&stream.columns[stream.time].name)));
+    }
+    for session in &pipeline.sessions {
+        tables.push(table(format!("{}_events", session.name), Some("event_time")));
+        tables.push(table(format!("{}_sessions", session.name), Some("session_time")));
+    }
+    for rollup in &pipeline.rollups {
+        let time = rollup.schema.fields().iter().find(|field| is_day_or_time(field.data_type()));
+        tables.push(table(rollup.name.clone(), time.map(|field| field.name().as_str())));
+    }
+    let streams = pipeline.stream_names().into_iter().map(str::to_owned).collect();
+    Json(PipelineView { timezone: pipeline.timezone.name().into(), streams, tables })
+}
+
+pub(crate) fn is_day_or_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Date32 | DataType::Timestamp(..))
+}

@@ -1,0 +1,160 @@
+//! `POST /v1/sql`.
+//!
+//! The start of an answer is held back. If that is all of it, or the query fails there, the client gets a whole
+//! answer with the right status. Later the status has gone, so a failure cuts the connection before the last chunk.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::ipc::writer::StreamWriter;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::Version;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use serde::Deserialize;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::Shared;
+use super::failure::Failure;
+use super::incoming::Incoming;
+use crate::query::{Answer, Output, write_answer};
+use crate::{Error, Result};
+
+pub(crate) const EPOCH_HEADER: &str = "trueup-epoch";
+const PIECE_BYTES: usize = 256 << 10;
+const PIECES_AHEAD: usize = 2;
+/// A client that reads nothing for this long loses its answer, which holds memory and an old epoch's files.
+const LONGEST_STALL: Duration = Duration::from_secs(600);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    sql: String,
+    #[serde(default)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Json,
+    Csv,
+    Table,
+    Parquet,
+    Arrow,
+}
+
+struct Piece {
+    epoch: u64,
+    bytes: Bytes,
+    is_last: bool,
+}
+
+pub(super) async fn query(
+    State(shared): State<Arc<Shared>>,
+    version: Version,
+    body: Body,
+) -> Result<Response, Failure> {
+    let Request { sql, format } = Incoming::new(body).json().await?;
+    let turn = shared.queries.take(None).await?;
+    let (sender, mut receiver) = mpsc::channel(PIECES_AHEAD);
+    tokio::task::spawn_blocking(move || {
+        let mut sink = Sink { epoch: 0, held: Vec::new(), sender, runtime: shared.engine.runtime().clone() };
+        let written = shared.engine.query(&sql).and_then(|answer| {
+            sink.epoch = answer.epoch();
+            format.write(answer, &mut sink)
+        });
+        drop(turn);
+        let last = written.map(|()| sink.take(true));
+        // If this fails, the client has gone.
+        sink.send(last).ok();
+    });
+
+    let first = next(&mut receiver).await?;
+    let headers = [(CONTENT_TYPE.as_str(), format.media_type().to_owned()), (EPOCH_HEADER, first.epoch.to_string())];
+    if first.is_last {
+        return Ok((headers, first.bytes).into_response());
+    }
+    if version < Version::HTTP_11 {
+        let why = "over HTTP/1.0 an answer that is cut off looks whole, so a large one needs HTTP/1.1";
+        return Err(Error::TooLarge(why.into()).into());
+    }
+    let others = stream::try_unfold(Some(receiver), async |receiver| {
+        let Some(mut receiver) = receiver else { return Ok::<_, Error>(None) };
+        let piece = next(&mut receiver).await.inspect_err(|error| tracing::warn!("an answer was cut off: {error}"))?;
+        Ok(Some((piece.bytes, (!piece.is_last).then_some(receiver))))
+    });
+    Ok((headers, Body::from_stream(stream::iter([Ok(first.bytes)]).chain(others))).into_response())
+}
+
+async fn next(receiver: &mut mpsc::Receiver<Result<Piece>>) -> Result<Piece> {
+    receiver.recv().await.unwrap_or_else(|| Err(Error::Internal("the query ended without its answer".into())))
+}
+
+impl Format {
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Csv => "text/csv; charset=utf-8",
+            Self::Table => "text/plain; charset=utf-8",
+            Self::Parquet => "application/vnd.apache.parquet",
+            Self::Arrow => "application/vnd.apache.arrow.stream",
+        }
+    }
+
+    fn write(self, answer: Answer, sink: &mut Sink) -> Result<()> {
+        match self {
+            Self::Json => write_answer(answer, Output::Json, sink),
+            Self::Csv => write_answer(answer, Output::Csv, sink),
+            Self::Table => write_answer(answer, Output::Table, sink),
+            Self::Parquet => write_answer(answer, Output::Parquet, sink),
+            Self::Arrow => {
+                let mut writer = StreamWriter::try_new(sink, &answer.schema())?;
+                for batch in answer {
+                    writer.write(&batch?)?;
+                }
+                Ok(writer.finish()?)
+            }
+        }
+    }
+}
+
+/// Writes fail once the client has gone, and that ends the query.
+struct Sink {
+    epoch: u64,
+    held: Vec<u8>,
+    sender: mpsc::Sender<Result<Piece>>,
+    runtime: Handle,
+}
+
+impl Sink {
+    fn take(&mut self, is_last: bool) -> Piece {
+        Piece { epoch: self.epoch, bytes: std::mem::take(&mut self.held).into(), is_last }
+    }
+
+    fn send(&self, piece: Result<Piece>) -> io::Result<()> {
+        let sent = self.runtime.block_on(self.sender.send_timeout(piece, LONGEST_STALL));
+        sent.map_err(|_| io::Error::other("the client has gone, or does not read"))
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.held.extend_from_slice(bytes);
+        if self.held.len() > PIECE_BYTES || self.sender.is_closed() {
+            let piece = self.take(false);
+            self.send(Ok(piece))?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
