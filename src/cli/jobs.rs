@@ -4,10 +4,13 @@ use serde::Serialize;
 
 use super::change;
 use super::client::{Client, Repeat};
-use super::output::{Format, Table, print, print_result, progress};
+use super::output::{Format, Table, print, print_result, printable, progress};
 use crate::server::{JobList, JobView};
 use crate::store::JobState;
 use crate::{Error, Result};
+
+/// Characters of a source or an error in the table of jobs.
+const LONGEST_CELL: usize = 40;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -34,7 +37,7 @@ pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -
     match arguments.action.unwrap_or(Action::List) {
         Action::List => {
             let list: JobList = client.ask(Repeat::Safe, || Ok(client.get(&["jobs"]))).await?;
-            print_result(format, &list, &listing(&list.jobs))
+            print_result(format, &list, &listing(format, &list.jobs))
         }
         Action::Show { id, wait: false } => show(format, &look(client, &id, 0).await?),
         Action::Show { id, wait: true } => {
@@ -81,11 +84,25 @@ pub(super) fn must_be_done(job: &JobView) -> Result<()> {
 }
 
 fn show(format: Format, job: &JobView) -> Result<()> {
-    print_result(format, job, &listing(std::slice::from_ref(job)))?;
-    if format == Format::Table { print(format!("\n{}", change::describe(job))) } else { Ok(()) }
+    if format != Format::Table {
+        return print_result(format, job, &listing(format, std::slice::from_ref(job)));
+    }
+    let (who, source) = (printable(&job.who), printable(&job.source));
+    let error = job.error.iter().flat_map(|problem| problem.message.lines());
+    let error: String = error.map(|line| format!("Error: {}\n", printable(line))).collect();
+    let (id, submitted, change) = (&job.id, submitted(job), change::describe(job));
+    print(format!("Job {id}, submitted by {who} at {submitted}\nFrom: {source}\n{error}\n{change}"))
 }
 
-fn listing(jobs: &[JobView]) -> Table {
+fn submitted(job: &JobView) -> String {
+    job.submitted.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
+fn listing(format: Format, jobs: &[JobView]) -> Table {
+    let fitted = |text: &str| match text.char_indices().nth(LONGEST_CELL) {
+        Some((end, _)) if format == Format::Table => format!("{}…", &text[..end]),
+        _ => text.to_owned(),
+    };
     fn word(value: impl Serialize) -> String {
         serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
     }
@@ -100,9 +117,9 @@ fn listing(jobs: &[JobView]) -> Table {
             job.days_done.to_string(),
             job.rows_read.to_string(),
             job.who.clone(),
-            job.submitted.to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
-            job.source.clone(),
-            job.error.as_ref().map(|problem| problem.message.clone()).unwrap_or_default(),
+            submitted(job),
+            fitted(&job.source),
+            job.error.as_ref().map(|problem| fitted(&problem.message)).unwrap_or_default(),
         ]);
     }
     table

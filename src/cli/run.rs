@@ -67,6 +67,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let server = Server::bind(&env::var(ADDRESS).unwrap_or(listen))?;
     let address = server.address();
     let service = Service::new()?;
+    // This outlives the service, so that a signal which comes after a failure is not lost.
+    let afterwards = runtime(Builder::new_current_thread())?;
+    let stop = afterwards.block_on(async { stop_signal() })?;
 
     let options = Options { data, cache, processes: processes.into(), workers: workers.map(Into::into), memory };
     let (error, failures) = match Engine::open(pipeline, options) {
@@ -89,10 +92,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     }
     let back_off = FIRST_BACK_OFF * 3u32.pow(failures - 1);
     tracing::error!("{error}; starting again in {back_off:?}");
-    // The handlers stay for good, so the signals are listened for during this wait too.
-    let waited = runtime(Builder::new_current_thread())?
-        .block_on(async { Ok::<_, Error>(tokio::time::timeout(back_off, stop_signal()?).await) })?;
-    if waited.is_ok() {
+    if afterwards.block_on(async { tokio::time::timeout(back_off, stop).await }).is_ok() {
         return Ok(());
     }
     // A new image has no thread, socket or lock of the old one, and supervisors see the same process.

@@ -87,7 +87,13 @@ pub(super) async fn query(
     }
     let others = stream::try_unfold(Some(receiver), async |receiver| {
         let Some(mut receiver) = receiver else { return Ok::<_, Error>(None) };
-        let piece = next(&mut receiver).await.inspect_err(|error| tracing::warn!("an answer was cut off: {error}"))?;
+        let piece = next(&mut receiver).await;
+        if let Err(error) = &piece {
+            tracing::warn!("an answer was cut off: {error}");
+            // This lets the head go out. Without it the client would see a dropped connection, and ask again.
+            tokio::task::yield_now().await;
+        }
+        let piece = piece?;
         Ok(Some((piece.bytes, (!piece.is_last).then_some(receiver))))
     });
     Ok((headers, Body::from_stream(stream::iter([Ok(first.bytes)]).chain(others))).into_response())
