@@ -21,6 +21,8 @@ pub struct Dialect {
     pub delimiter: u8,
     /// The cells in a record; `None` while the header is read.
     pub width: Option<usize>,
+    /// A space follows each delimiter of the header, so such a space is no part of a cell.
+    spaced: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +39,16 @@ enum Quoted {
 }
 
 impl Dialect {
+    /// For a header or a first record, before anything else is known.
+    pub fn first(delimiter: u8) -> Self {
+        Self { delimiter, width: None, spaced: false }
+    }
+
+    /// Where the cell after the delimiter at `at` starts.
+    fn after_delimiter(self, text: &[u8], at: usize) -> usize {
+        at + 1 + usize::from(self.spaced && text.get(at + 1) == Some(&b' '))
+    }
+
     /// The delimiter that is most frequent outside the quotes of a first line.
     pub fn guess_delimiter(line: &[u8]) -> u8 {
         let unquoted = || line.split(|byte| *byte == b'"').step_by(2).flatten();
@@ -63,7 +75,7 @@ impl Dialect {
         let mut start = from;
         for at in memchr_iter(self.delimiter, &text[line.span.clone()]).take(MAX_CELLS) {
             cells.push(Cell { span: start..from + at, quoted: false });
-            start = from + at + 1;
+            start = self.after_delimiter(text, from + at);
         }
         cells.push(Cell { span: start..line.span.end, quoted: false });
         Some((line, !has_quotes || self.has_bare_quotes()))
@@ -114,7 +126,7 @@ impl Dialect {
             if text[at] != self.delimiter || cells.len() >= most {
                 return Quoted::Broken;
             }
-            at += 1;
+            at = self.after_delimiter(text, at);
         }
     }
 }
@@ -150,8 +162,12 @@ impl Table {
     /// `first` is the header or, where the stream says that there is none, the first record.
     pub fn new(layout: &Layout, delimiter: u8, first: &[u8]) -> Result<Self> {
         let mut cells = Vec::new();
-        let split = Dialect { delimiter, width: None }.split(first, 0, true, &mut cells);
-        let names = if layout.stream().csv.header {
+        let has_header = layout.stream().csv.header;
+        let follows_space = memchr_iter(delimiter, first).map(|at| first.get(at + 1) == Some(&b' ')).min();
+        let spaced = has_header && delimiter != b' ' && follows_space == Some(true);
+        let dialect = Dialect { spaced, ..Dialect::first(delimiter) };
+        let split = dialect.split(first, 0, true, &mut cells);
+        let names = if has_header {
             header_names(layout, first, &cells, split.is_some_and(|(_, sound)| sound))?
         } else {
             // Hive leaves out of its files the columns that their folders give.
@@ -160,7 +176,15 @@ impl Table {
             columns.map(|column| path_of(&layout.stream().columns[*column]).to_owned()).collect()
         };
         let matched = layout.match_names(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
-        Ok(Self { dialect: Dialect { delimiter, width: Some(names.len()) }, names, matched })
+        if matched.sources.iter().all(Option::is_none) && layout.inputs.iter().any(|at| !layout.has_folder(*at)) {
+            let line = String::from_utf8_lossy(&first[..first.len().min(80)]);
+            return Err(layout.unreadable(format_args!(
+                "its first line, {line:?}, names no column of `{}`; remove any lines above the header, \
+                 or set `csv.header` or `csv.delimiter`",
+                layout.stream().name
+            )));
+        }
+        Ok(Self { dialect: Dialect { width: Some(names.len()), ..dialect }, names, matched })
     }
 
     pub fn decode(&self, layout: &Layout, text: Text<'_>) -> Result<Decoded> {

@@ -196,7 +196,7 @@ fn read_syntax(layout: &Layout, cutter: &mut Cutter<impl Read>, head: &mut Xxh3D
     };
     // Until the number of cells is known, only a header may be trusted to pass the end of its line.
     if options.header {
-        cutter.framing = Framing::Cells(Dialect { delimiter, width: None });
+        cutter.framing = Framing::Cells(Dialect::first(delimiter));
     }
     let (first, len) = first_record(cutter).map_err(unreadable)?;
     if options.header {

@@ -8,6 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::decode::rows::{close_object, write_member, write_string};
 
@@ -65,7 +66,7 @@ fn write_value(encoder: &mut NullableEncoder<'_>, row: usize, out: &mut Vec<u8>)
     if encoder.is_null(row) { out.extend_from_slice(b"null") } else { encoder.encode(row, out) }
 }
 
-/// Arrow writes all bytes in hexadecimal, and refuses maps whose keys are not text.
+/// Arrow writes all bytes in hexadecimal, a time beyond the calendar as broken JSON, and only maps with text keys.
 #[derive(Debug)]
 struct Overrides;
 
@@ -79,6 +80,9 @@ impl EncoderFactory for Overrides {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
                 Box::new(Bytes(cast(array, &DataType::Binary)?.as_binary().clone()))
+            }
+            DataType::Timestamp(..) => {
+                Box::new(Times(ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?))
             }
             DataType::Map(..) => {
                 let map = array.as_map();
@@ -99,6 +103,14 @@ impl Encoder for Bytes {
             Ok(text) => write_string(out, text),
             Err(_) => write_string(out, &hex::encode(self.0.value(row))),
         }
+    }
+}
+
+struct Times<'a>(ArrayFormatter<'a>);
+
+impl Encoder for Times<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        write_string(out, self.0.value(row).try_to_string().as_deref().unwrap_or("a time out of range"));
     }
 }
 

@@ -74,13 +74,14 @@ fn int96_is_utc_and_does_not_wrap() {
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
     let mut group = writer.next_row_group().unwrap();
     let mut column = group.next_column().unwrap().unwrap();
-    let days = [2_461_108, 2_816_788, 9_000_000].map(|julian_day| Int96::from(vec![0, 0, julian_day]));
+    let days = [2_461_108, 2_816_788, 9_000_000, 105_000_000].map(|julian_day| Int96::from(vec![0, 0, julian_day]));
     column.typed::<Int96Type>().write_batch(&days, None, None).unwrap();
     column.close().unwrap();
     group.close().unwrap();
     let outcome = read(&simple(), writer.into_inner().unwrap());
     assert_eq!(outcome.times, ["2026-03-07T16:00:00-08:00", "2999-12-31T16:00:00-08:00"]);
-    assert_eq!(outcome.rejected_at(), ["f:3"]);
+    assert_eq!(outcome.rejected_at(), ["f:3", "f:4"]);
+    assert_eq!(outcome.rejected[1].bytes, br#"{"ts":"a time out of range"}"#);
 }
 
 #[test]

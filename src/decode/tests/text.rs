@@ -16,6 +16,7 @@ fn every_way_of_saving_gives_the_same_rows() {
         format!("{:#}\n{:#}", objects[0], objects[1]),
         timed("ts,n,s\nT,1,\"é,\"\"x\"\"\"\nT,2,\n"),
         timed("\u{feff}\"S\"; N ;ts\r\n\"é,\"\"x\"\"\";1;T\r\n;;\r\n\r\n;\"2\";T"),
+        timed("ts, n, s\nT, 1, \"é,\"\"x\"\"\"\nT, 2, \n"),
         timed("ts\tn\ts\nT\t1\té,\"x\"\nT\t2\t\n"),
         timed("ts\tn\ts\nT\t1\t\"é,\"\"x\"\"\"\nT\t2\t\n"),
     ];
@@ -53,6 +54,7 @@ fn unreadable_inputs_name_the_cause() {
     assert!(error(timed("[{\"ts\":T},\n{\"ts\":T}")).contains("not closed"));
     assert!(error(b"\xff\xfet\0s\0").contains("UTF-16"));
     assert!(error("ts,n\r1,2\r").contains("CR alone"));
+    assert!(error("Daily report\nts,n\n").contains("above the header"));
     assert!(error("ts,n,n\n").contains("two columns"));
 }
 
