@@ -35,12 +35,7 @@ impl S3Server {
         let mut command = Command::new("weed");
         command.current_dir(folder.path()).env("TMPDIR", folder.path());
         command.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
-        command.args([
-            "-master.peers=none",
-            "-master.electionTimeout=300ms",
-            "-master.volumeSizeLimitMB=64",
-            "-volume.max=32",
-        ]);
+        command.args(["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32"]);
         command.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]);
         command.args(["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
         let mut serve = |part: &str| -> Result<u16> {
