@@ -9,6 +9,7 @@ mod expression;
 mod mistake;
 mod parse;
 mod rewrite;
+mod shift;
 mod sum;
 mod time;
 mod zone;

@@ -42,7 +42,7 @@ impl Fixture {
     }
 
     fn text(&self, sql: &str, output: Output) -> String {
-        String::from_utf8(self.write(sql, output).unwrap_or_else(|error| panic!("{sql}: {error}"))).unwrap()
+        String::from_utf8(self.write(sql, output).unwrap_or_else(|error| panic!("{error}: {sql}"))).unwrap()
     }
 
     /// The rows as CSV, with a space between them.

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray, Datum};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
-use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -13,41 +13,58 @@ use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 /// `+`, `-` or `*` of two integers of one type, or `/` of any two numbers as floats.
+///
+/// A chain such as `a + b - c` becomes one call: planning nested calls takes cubic time.
 pub fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
-    let signature = match operator {
-        Operator::Divide => Signature::user_defined(Volatility::Immutable),
-        _ => Signature::any(2, Volatility::Immutable),
+    let is_quotient = operator == Operator::Divide;
+    let chain = match &left {
+        Expr::ScalarFunction(call) => call.func.inner().downcast_ref::<Checked>(),
+        _ => None,
     };
-    ScalarUDF::new_from_impl(Checked { operator, signature }).call(vec![left, right])
+    let chain = chain.filter(|chain| chain.is_quotient() == is_quotient).map(|chain| chain.operators.clone());
+    let (mut operators, mut operands) = match (chain, left) {
+        (Some(operators), Expr::ScalarFunction(call)) => (operators, call.args),
+        (_, left) => (Vec::new(), vec![left]),
+    };
+    operators.push(operator);
+    operands.push(right);
+    let name = format!("checked[{}]", operators.iter().map(Operator::to_string).collect::<String>());
+    ScalarUDF::new_from_impl(Checked { operators, name, signature: Signature::user_defined(Volatility::Immutable) })
+        .call(operands)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
-    operator: Operator,
+    /// Applied from left to right. Either all are `/` or none is.
+    operators: Vec<Operator>,
+    /// Spells the operators out, since a plan shows nothing else of them.
+    name: String,
     signature: Signature,
+}
+
+impl Checked {
+    fn is_quotient(&self) -> bool {
+        self.operators.contains(&Operator::Divide)
+    }
 }
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        match self.operator {
-            Operator::Plus => "checked_add",
-            Operator::Minus => "checked_subtract",
-            Operator::Multiply => "checked_multiply",
-            _ => "checked_divide",
-        }
+        &self.name
     }
 
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        let names: Vec<_> = args.iter().map(|arg| arg.schema_name().to_string()).collect();
-        Ok(format!("({})", names.join(&format!(" {} ", self.operator))))
+        let steps =
+            self.operators.iter().zip(&args[1..]).map(|(operator, arg)| format!(" {operator} {}", arg.schema_name()));
+        Ok(format!("({}{})", args[0].schema_name(), steps.collect::<String>()))
     }
 
     fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    fn coerce_types(&self, _: &[DataType]) -> Result<Vec<DataType>> {
-        Ok(vec![DataType::Float64; 2])
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(if self.is_quotient() { vec![DataType::Float64; arguments.len()] } else { arguments.to_vec() })
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
@@ -55,13 +72,14 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [left, right] = call.args.as_slice() else { return internal_err!("{} takes two values", self.name()) };
-        match self.operator {
-            Operator::Plus => apply(left, right, numeric::add),
-            Operator::Minus => apply(left, right, numeric::sub),
-            Operator::Multiply => apply(left, right, numeric::mul),
-            _ => apply(left, right, divide),
-        }
+        self.operators.iter().zip(&call.args[1..]).try_fold(call.args[0].clone(), |left, (operator, right)| {
+            match operator {
+                Operator::Plus => apply(&left, right, numeric::add),
+                Operator::Minus => apply(&left, right, numeric::sub),
+                Operator::Multiply => apply(&left, right, numeric::mul),
+                _ => apply(&left, right, divide),
+            }
+        })
     }
 }
 

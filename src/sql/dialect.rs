@@ -24,7 +24,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
-use super::{Expression, arithmetic, parse, require_deterministic, rewrite, sum, time};
+use super::{Expression, arithmetic, parse, require_deterministic, rewrite, shift, sum, time};
 
 /// Finds a table by its name.
 type Tables<'a> = &'a dyn Fn(TableReference) -> Result<Arc<dyn TableSource>>;
@@ -54,7 +54,9 @@ impl Dialect {
         options.sql_parser.map_string_types_to_utf8view = false;
 
         let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
-        builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::QuotientPlanner));
+        let planners = builder.expr_planners().get_or_insert_default();
+        planners.insert(0, Arc::new(arithmetic::QuotientPlanner));
+        planners.insert(0, Arc::new(shift::DateShiftPlanner { time_type: time_type.clone() }));
         let rewrite = Arc::new(rewrite::Rewrite { zone: zone.name().into() });
         let mut state = builder.with_analyzer_rules(vec![Arc::new(ResolveGroupingFunction::new()), rewrite]).build();
         for function in time::binning_functions(&time_type) {

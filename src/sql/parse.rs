@@ -77,7 +77,9 @@ fn check_shape(tokens: &[TokenWithSpan]) -> Result<()> {
             return plan_err!("the SQL is nested more than {MAX_NESTING} levels deep");
         }
         if level.depth > MAX_CHAIN {
-            return plan_err!("an expression has more than {MAX_CHAIN} operators in a row: write a list with in (…)");
+            return plan_err!(
+                "an expression has more than {MAX_CHAIN} operators and keywords: write a list with in (…)"
+            );
         }
         if relations > MAX_RELATIONS {
             return plan_err!("the SQL has more than {MAX_RELATIONS} selects and joins");

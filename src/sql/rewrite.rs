@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -12,7 +12,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Ope
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use super::{arithmetic, time};
+use super::{arithmetic, shift, time};
 
 #[derive(Debug)]
 pub struct Rewrite {
@@ -43,6 +43,13 @@ impl Rewrite {
             return Ok(Transformed::no(expr));
         }
         Ok(match (expr.get_type(schema)?, expr) {
+            // DataFusion would take these seconds for a wall-clock time.
+            (_, Expr::ScalarFunction(mut call))
+                if matches!((call.name(), call.args.as_slice()), ("to_timestamp" | "from_unixtime", [seconds])
+                    if seconds.get_type(schema)?.is_integer()) =>
+            {
+                Transformed::yes(cast(call.args.remove(0).cast_to(&DataType::Int64, schema)?, in_zone(None)))
+            }
             (DataType::Timestamp(TimeUnit::Nanosecond, zone), Expr::Cast(inner)) => {
                 Transformed::yes(inner.expr.cast_to(&in_zone(zone), schema)?)
             }
@@ -91,6 +98,12 @@ fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
             right,
         }) if right.get_type(schema)?.is_integer() && left.get_type(schema)?.is_integer() => {
             arithmetic::checked(*left, op, *right)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right })
+            if right.get_type(schema)? == DataType::Interval(IntervalUnit::MonthDayNano)
+                && time::is_time(&left.get_type(schema)?) =>
+        {
+            shift::shifted(*left, if op == Operator::Plus { *right } else { Expr::Negative(right) })
         }
         Expr::Negative(value) if value.get_type(schema)?.is_integer() => {
             arithmetic::checked(lit(ScalarValue::new_zero(&value.get_type(schema)?)?), Operator::Minus, *value)

@@ -1,5 +1,6 @@
 //! Casts between times, dates and text, `date_trunc` and `date_bin`, all by the wall clock of the time's zone.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Date32Array, TimestampMicrosecondArray};
@@ -36,7 +37,11 @@ const UNITS: [(&str, Stride); 10] = [
     ("year", Stride::Months(12)),
 ];
 
-fn zone_of(data_type: &DataType) -> Result<Zone> {
+pub fn is_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(TimeUnit::Microsecond, Some(_)))
+}
+
+pub fn zone_of(data_type: &DataType) -> Result<Zone> {
     match data_type {
         DataType::Timestamp(_, Some(name)) => Ok(Zone::named(name)?),
         other => internal_err!("{other} has no time zone"),
@@ -46,7 +51,6 @@ fn zone_of(data_type: &DataType) -> Result<Zone> {
 /// The function that stands in for a cast which Arrow does slowly, or not at all where the clocks change.
 pub fn conversion(from: &DataType, to: &DataType) -> Option<ScalarUDF> {
     use DataType::{Date32, Int64, Timestamp, Utf8, Utf8View};
-    let is_time = |data_type: &DataType| matches!(data_type, Timestamp(TimeUnit::Microsecond, Some(_)));
     let to_time = is_time(to) && matches!(from, Date32 | Int64 | Utf8 | Utf8View | Timestamp(_, None));
     (to_time || (is_time(from) && *to == Date32))
         .then(|| Conversion { to: to.clone(), signature: Signature::any(1, Volatility::Immutable) }.into())
@@ -135,7 +139,14 @@ fn to_times(values: &ArrayRef, zone: &Zone) -> Result<TimestampMicrosecondArray>
 }
 
 fn parse_time(text: &str, zone: &Zone) -> Result<i64, ArrowError> {
-    let read_at = |offset: FixedOffset| string_to_datetime(&offset, text).map(|time| time.timestamp_micros());
+    // Arrow insists on seconds.
+    let text = match text.split_at_checked("2000-01-01 00:00".len()) {
+        Some((minutes, rest)) if minutes.as_bytes()[13] == b':' && !rest.starts_with(':') => {
+            format!("{minutes}:00{rest}").into()
+        }
+        _ => Cow::Borrowed(text),
+    };
+    let read_at = |offset: FixedOffset| string_to_datetime(&offset, &text).map(|time| time.timestamp_micros());
     let in_utc = read_at(Utc.fix())?;
     // Text with an offset of its own reads the same at any other.
     let has_offset = FixedOffset::east_opt(3600).map(read_at).transpose()? == Some(in_utc);
@@ -278,9 +289,7 @@ impl ScalarUDFImpl for Binning {
         let origin = match call.args.get(2) {
             None if matches!(stride, Stride::Micros(micros) if micros % (7 * DAY) == 0) => MONDAY,
             None => 0,
-            Some(ColumnarValue::Scalar(ScalarValue::TimestampMicrosecond(Some(origin), _))) => {
-                zone.wall_clock()(*origin)
-            }
+            Some(ColumnarValue::Scalar(ScalarValue::TimestampMicrosecond(Some(origin), _))) => zone.wall(*origin),
             Some(_) => return exec_err!("the origin of `date_bin` must be a constant time"),
         };
         map_values(&call.args[1], |times| {

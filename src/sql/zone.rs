@@ -52,7 +52,12 @@ impl Zone {
     }
 
     pub fn day(&self, micros: i64) -> i32 {
-        day_of(micros.saturating_add(self.spans_from(micros)[0].offset))
+        day_of(self.wall(micros))
+    }
+
+    /// What the clocks show at an instant.
+    pub(super) fn wall(&self, instant: i64) -> i64 {
+        instant.saturating_add(self.spans_from(instant)[0].offset)
     }
 
     /// The first instant of a local day, also where midnight is skipped or comes twice.

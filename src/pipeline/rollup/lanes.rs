@@ -63,7 +63,8 @@ impl Variant {
     fn specialise(&self, expr: &Expr, dialect: &Dialect) -> Result<Expr> {
         let expr = substitute(expr, |column| Ok(self.columns[column].clone()))?;
         // A constant that fails is left to fail on the rows that reach it.
-        Ok(dialect.simplify(expr.clone(), &self.schema).unwrap_or(expr))
+        let data_type = expr.get_type(&self.schema)?;
+        dialect.simplify(expr.clone(), &self.schema).unwrap_or(expr).cast_to(&data_type, &self.schema)
     }
 
     /// What remains to be tested of these conditions; `None` when they never hold.

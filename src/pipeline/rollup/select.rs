@@ -199,6 +199,7 @@ fn aggregate(expr: &Expr, rows: &DFSchema) -> Result<Aggregate> {
             if argument.get_type(rows)?.is_floating() { "float" } else { "these" }
         );
     }
-    let filter = call.params.filter.map(|filter| scalar(&filter, rows)).transpose()?;
+    let filter =
+        call.params.filter.map(|filter| scalar(&filter.cast_to(&DataType::Boolean, rows)?, rows)).transpose()?;
     Ok(Aggregate { function, argument: scalar(argument, rows)?, filter })
 }

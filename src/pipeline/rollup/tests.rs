@@ -94,7 +94,7 @@ fn long_decimals_take_two_lanes_and_never_wrap() {
         let lanes =
             vec![vec![low.values().iter().sum()], vec![high.values().iter().map(|&high| i128::from(high)).sum()]];
         let batch = rollup.finisher(&[0]).finish(Vec::new(), lanes, 1)?;
-        crate::error::Result::Ok(batch.column(0).as_any().downcast_ref::<Decimal128Array>().unwrap().value(0))
+        Ok::<_, crate::error::Error>(batch.column(0).as_any().downcast_ref::<Decimal128Array>().unwrap().value(0))
     };
     let most = 10i128.pow(38) - 1;
     assert_eq!(total(vec![most, most, -most, -5]).unwrap(), most - 5);

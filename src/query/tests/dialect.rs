@@ -38,6 +38,17 @@ fn times_are_in_the_pipelines_zone() {
             "select 86400::timestamp, to_timestamp(86400), from_unixtime(86400), to_timestamp_millis(86400000)",
             &["1970-01-01T16:00:00-08:00"; 4].join(","),
         ),
+        ("select date '2026-01-01' + interval '6 hours', date '2026-01-01' - interval '1 day'", "2026-01-01T06:00:00-08:00,2025-12-31"),
+        (
+            "select to_timestamp(86400.0), to_timestamp(864e2), to_timestamp_seconds(86400), to_timestamp_micros(86400000000)",
+            &["1970-01-01T16:00:00-08:00"; 4].join(","),
+        ),
+        (
+            "select timestamp '2026-03-07 02:30' + interval '1 day', timestamp '2026-03-31' - interval '1 month 1 hour'",
+            "2026-03-08T03:00:00-07:00,2026-02-27T23:00:00-08:00",
+        ),
+        ("select ts - interval '1 day' from clicks where request = 'x'", "2026-11-01T00:00:00-07:00"),
+        ("select to_date(ts), to_timestamp('2026-01-01 23:00:00') from clicks where request = 'b'", "2026-11-01,2026-01-01T23:00:00-08:00"),
         ("select current_date = now()::date", "true"),
     ]);
 }
@@ -72,6 +83,10 @@ fn numbers_are_exact() {
         (
             "select sum(listing) / sum(cost), sum(listing) * 1.0 / count(*) from clicks where request = 'a'",
             "0.23333333333333334,4.666666666666667",
+        ),
+        (
+            "select (cost + 1) * 2 - listing, cost - 1, cost + 1, cost / 2.0 / 4 from clicks where cost = 20",
+            "33,19,21,2.5",
         ),
         ("select 7 / 2, 7 / 2.0, 0.1 + 0.2, 1e2, 3000000000::int", "3,3.5,0.3,100.0,3000000000"),
         ("select count(*) from requests where seller = 9007199254740992", "0"),
@@ -132,7 +147,10 @@ fn sql_is_read_only_and_bounded() {
     ] {
         assert!(shop.error(&sql).to_string().contains(limit), "{limit}");
     }
-    assert_eq!(shop.rows(&format!("select min(listing{}) from clicks", " + listing".repeat(450))), "902");
+    assert_eq!(
+        shop.rows(&format!("select min(seller{}) from requests where seller < 9", " + seller".repeat(450))),
+        "3157"
+    );
     assert_eq!(shop.rows(&format!("select count(*) from clicks where cost in (10{})", ", 11".repeat(5000))), "1");
 }
 

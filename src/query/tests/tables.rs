@@ -17,7 +17,7 @@ fn events_take_their_own_values_and_then_their_roots() {
         ),
         ("select nth from ad_events where cost = 30", "3"),
         ("select stream, count(*), count(session_time) from ad_events group by 1 order by 1", "clicks,5,4 requests,3,3 sales,2,2"),
-        ("select count(*) from ad_events a join ad_events b using (request, nth)", "17"),
+        ("select count(*) from ad_events a join ad_events b using (request, nth)", "19"),
         ("select count(*) from ad_events where stream = 'none'", "0"),
     ]);
 }
