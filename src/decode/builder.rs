@@ -44,21 +44,11 @@ impl Texts {
         self.bytes.truncate(self.offsets.last().map_or(0, |end| *end as usize));
     }
 
-    /// Arrow's own check of UTF-8 is several times slower than `simdutf8` on text that is not all ASCII.
-    #[allow(unsafe_code)]
     fn finish(self, nulls: Option<NullBuffer>) -> Result<StringArray> {
         if i32::try_from(self.bytes.len()).is_err() {
             return Err(Error::TooLarge("a column has over 2 GiB of text in one batch; use smaller batches".into()));
         }
-        let whole_characters = |text: &str| self.offsets.iter().all(|end| text.is_char_boundary(*end as usize));
-        let counted = nulls.as_ref().is_none_or(|nulls| nulls.len() + 1 == self.offsets.len());
-        if !(counted && simdutf8::basic::from_utf8(&self.bytes).is_ok_and(whole_characters)) {
-            return Err(Error::Internal("a column of text was decoded wrongly".into()));
-        }
-        let offsets = OffsetBuffer::new(fitted(self.offsets).into());
-        // SAFETY: checked above, as `try_new` would: the bytes are UTF-8, every offset is at a character's boundary
-        // within them, and there is a null bit for each value.
-        Ok(unsafe { StringArray::new_unchecked(offsets, fitted(self.bytes).into(), nulls) })
+        Ok(StringArray::try_new(OffsetBuffer::new(fitted(self.offsets).into()), fitted(self.bytes).into(), nulls)?)
     }
 }
 
