@@ -6,8 +6,8 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use trueup::Pipeline;
 use trueup::decode::{Format, Origin, Reader, find_files};
-use trueup::pipeline::Pipeline;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

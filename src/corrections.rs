@@ -12,7 +12,6 @@ mod queue;
 mod reading;
 mod request;
 mod s3;
-mod spool;
 mod ticket;
 mod uploads;
 mod watch;
@@ -24,6 +23,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
+use crate::error::local_fault;
 use crate::store::Job;
 use crate::{Error, Result};
 use allowed::{Allowed, Location};
@@ -31,7 +31,6 @@ pub use manifest::{Listed, Manifest};
 use queue::Queue;
 pub(crate) use request::split_stream;
 pub use request::{Correction, UploadedFile};
-pub(crate) use spool::{Spool, split_by_day};
 pub use uploads::Upload;
 
 /// The folders and `s3://` prefixes that the operator opens to corrections.
@@ -128,9 +127,4 @@ impl Drop for Corrections {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// A fault of the local disk, which may pass: most often it is full.
-fn local_fault(error: std::io::Error) -> Error {
-    Error::Unavailable(format!("cannot keep temporary files: {error}; check the disk's space and permissions"))
 }

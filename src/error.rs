@@ -66,3 +66,8 @@ impl From<arrow::error::ArrowError> for Error {
         Self::Internal(error.to_string())
     }
 }
+
+/// A fault of the local disk, where temporary files are kept.
+pub(crate) fn local_fault(error: std::io::Error) -> Error {
+    Error::Unavailable(format!("cannot keep temporary files: {error}; check the disk's space and permissions"))
+}

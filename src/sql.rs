@@ -15,7 +15,7 @@ mod time;
 mod zone;
 
 pub use dialect::Dialect;
-pub use expression::{Evaluated, Expression, require_deterministic};
+pub use expression::{Expression, require_deterministic};
 pub use mistake::{Mistake, Place, unknown};
 pub use sum::{average, exact_sums};
 pub use zone::{DAY, SECOND, Zone};

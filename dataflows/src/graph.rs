@@ -19,6 +19,7 @@ use timely::progress::frontier::AntichainRef;
 use timely::worker::Worker;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::batch::Slice;
 use crate::batcher::ParcelBatcher;
 use crate::events::{Evaluate, Event, Events, Shared, Table};
 use crate::parcel::{Parcel, ToItsWorker};
@@ -58,6 +59,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Of a worker's staged rows, to hold against what all workers [sent](Dataflow::staged_sent) to it.
+    pub fn of<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Self {
+        let mut tally = Self::default();
+        for (key, record) in slices.into_iter().flat_map(Slice::updates) {
+            tally.add(key, record.data, lanes::count(record.difference));
+        }
+        tally
+    }
+
     pub(crate) fn add(&mut self, key: u64, data: &[u8], count: i64) {
         self.rows += count;
         self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(data, key).wrapping_mul(count as u64));
@@ -296,16 +306,5 @@ impl Dataflow {
             tidy()?;
         }
         Ok(())
-    }
-}
-
-impl Contents {
-    /// The staged updates, to hold against what all workers [sent](Dataflow::staged_sent) to a keyed arrangement.
-    pub fn staged_tally(&self) -> Tally {
-        let mut tally = Tally::default();
-        for (key, record) in self.staged.iter().flat_map(|slice| slice.updates()) {
-            tally.add(key, record.data, lanes::count(record.difference));
-        }
-        tally
     }
 }

@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use super::client::{Client, Repeat, cut_off};
 use super::output::{Format, Table, counted, print_result, progress};
 use super::{file_error, unless_interrupted};
-use crate::corrections::{Spool, split_by_day};
 use crate::server::{EPOCH_HEADER, TableView, is_day_or_time};
+use crate::spool::{Spool, split_by_day};
 use crate::{Error, Result};
 
 /// What Hive, Spark and DuckDB read as null.

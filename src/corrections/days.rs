@@ -15,9 +15,9 @@ use super::inputs::Inputs;
 use super::queue::Queue;
 use super::reading::{Counts, on_threads, read_all};
 use super::request::Correction;
-use super::spool::Spool;
 use super::ticket::{Ticket, ended};
 use crate::engine::{Engine, Prepared};
+use crate::spool::Spool;
 use crate::store::{JobKind, JobState};
 use crate::{Error, Result};
 

@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 
 use super::inputs::{Content, Input};
 use super::request::Correction;
-use super::spool::split_by_day;
 use super::ticket::Ticket;
 use super::uploads::sha256_of_file;
 use crate::decode::{Block, Decoded, Mark, Reader, absent_columns, decode_batch};
 use crate::engine::Engine;
 use crate::query::Answer;
+use crate::spool::split_by_day;
 use crate::{Error, Result};
 
 const MOST_DAYS_NAMED: usize = 10;

@@ -23,6 +23,7 @@ use super::setting::{Checked, Setting};
 #[derive(Debug)]
 pub struct Rollup {
     pub name: String,
+    pub sql: String,
     pub source: RollupSource,
     /// The table that users see.
     pub schema: SchemaRef,
@@ -38,8 +39,6 @@ pub struct Rollup {
     /// Every `nth` above this gives the same result; 0 when unused, `u64::MAX` when all matter.
     pub nth_limit: u64,
     pub retention: Option<i64>,
-    /// With `retention`, the grouping expression of date or time on which it is counted.
-    pub retention_key: Option<usize>,
     outputs: Arc<finisher::Outputs>,
 }
 
@@ -62,6 +61,11 @@ pub enum Input {
 }
 
 impl Rollup {
+    /// The first grouping expression of date or time, on which retention is counted.
+    pub fn time_key(&self) -> Option<usize> {
+        self.key_types.iter().position(DataType::is_temporal)
+    }
+
     /// Makes these columns of `schema`, for the groups that pass `having`.
     pub fn finisher(&self, columns: &[usize]) -> Finisher {
         Finisher::new(self, columns, true)
@@ -85,8 +89,7 @@ pub(super) fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<Rollup> {
     let mut rollup = plan::plan(setting.name, sql.text()?, pipeline).map_err(|error| sql.sql_fault(&error))?;
     if let Some(retention) = table.get("retention") {
         rollup.retention = Some(retention.retention()?);
-        rollup.retention_key = rollup.key_types.iter().position(DataType::is_temporal);
-        if rollup.retention_key.is_none() {
+        if rollup.time_key().is_none() {
             return Err(retention.fault("`retention` is counted on a date or time: add one to the rollup's `group by`"));
         }
     }

@@ -59,6 +59,7 @@ pub fn plan(name: &str, sql: &str, pipeline: &Pipeline) -> Result<Rollup> {
     };
     Ok(Rollup {
         name: name.to_owned(),
+        sql: sql.to_owned(),
         source: select.source,
         schema: Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)),
         key_of_column: select
@@ -71,7 +72,6 @@ pub fn plan(name: &str, sql: &str, pipeline: &Pipeline) -> Result<Rollup> {
         nth_limit: layout.nth_limit(),
         feeds: layout.feeds()?,
         retention: None,
-        retention_key: None,
         outputs: Arc::new(outputs),
     })
 }

@@ -160,7 +160,7 @@ fn retention_and_metrics_are_checked() {
     let daily = "select listing, ts::date as day, count(*) as n, sum(cost) as spend from clicks group by all";
     let rollup =
         parse(daily, "retention = '2d'\nmetrics = { each = 'spend / n', mean = 'sum(spend) / sum(n)' }").unwrap();
-    assert_eq!((rollup.retention, rollup.retention_key), (Some(172_800_000_000), Some(1)));
+    assert_eq!((rollup.retention, rollup.time_key()), (Some(172_800_000_000), Some(1)));
     let error = |sql, more| parse(sql, more).unwrap_err().to_string();
     assert!(error("select count(*) from clicks", "retention = '2d'").contains("date or time"));
     assert!(error(daily, "metrics.each = 'spent / n'").contains("did you mean `spend`"));

@@ -7,13 +7,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use arrow::array::{Array, Date32Array, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 
-use super::local_fault;
 use crate::Result;
+use crate::error::local_fault;
 
 /// Bytes that wait in memory, so that rows spread over many keys are still written in useful pieces.
 const WAITING_BYTES: usize = 32 << 20;
@@ -86,18 +87,17 @@ impl<K: Ord + Copy> Spool<K> {
 
 /// The rows of each day, where `days` has the day of each row. A day is counted from 1970-01-01.
 pub(crate) fn split_by_day(rows: &RecordBatch, days: &Date32Array) -> Result<Vec<(Option<i32>, RecordBatch)>> {
-    if let [first, others @ ..] = days.values().as_ref()
-        && days.null_count() == 0
-        && others.iter().all(|day| day == first)
-    {
-        return Ok(vec![(Some(*first), rows.clone())]);
+    let day = |row: usize| days.is_valid(row).then(|| days.value(row));
+    let Some(usual) = (!days.is_empty()).then(|| day(days.len() / 2)) else { return Ok(Vec::new()) };
+    let is_usual = BooleanBuffer::collect_bool(days.len(), |row| day(row) == usual);
+    let mut others: BTreeMap<Option<i32>, Vec<u32>> = BTreeMap::new();
+    (!&is_usual).set_indices().for_each(|row| others.entry(day(row)).or_default().push(row as u32));
+    // A filter copies stretches of rows at once, or nothing if all pass, which suits the day that most rows have.
+    let mut parts = vec![(usual, filter_record_batch(rows, &is_usual.into())?)];
+    for (day, positions) in others {
+        parts.push((day, take_record_batch(rows, &UInt32Array::from(positions))?));
     }
-    let mut positions: BTreeMap<Option<i32>, Vec<u32>> = BTreeMap::new();
-    for (position, day) in (0..).zip(days) {
-        positions.entry(day).or_default().push(position);
-    }
-    let taken = |(day, positions)| Ok((day, take_record_batch(rows, &UInt32Array::from(positions))?));
-    positions.into_iter().map(|group: (_, Vec<u32>)| taken(group)).collect()
+    Ok(parts)
 }
 
 #[cfg(test)]

@@ -1,0 +1,103 @@
+//! The workers that run the dataflow: threads of this process, and of the members that it starts.
+//!
+//! The leader, process 0, moves all workers through the same *steps*: feed rows, complete the epoch, obey a
+//! command, publish a snapshot. Rows travel between workers over timely. Commands and reads of snapshots
+//! take a connection of their own, so that a reader never queues behind a step.
+
+mod cache;
+mod evaluate;
+mod failure;
+mod feed;
+pub mod groups;
+mod layout;
+mod member;
+mod network;
+mod node;
+mod protocol;
+mod view;
+mod worker;
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use trueup_dataflows::Tally;
+
+pub use cache::Cache;
+pub use failure::Failure;
+pub use feed::Feed;
+pub use layout::Layout;
+pub use member::serve_member;
+pub use protocol::{Command, Expiry, Persisted, Setup, Side};
+pub use view::View;
+
+use self::member::Member;
+use self::node::Node;
+use self::protocol::{Reply, Request};
+use crate::{Error, Result};
+
+pub struct Cluster {
+    node: Node,
+    members: Arc<[Member]>,
+    /// Members keep the snapshot of a step for as long as its view lives here.
+    views: Mutex<(u64, Vec<Weak<View>>)>,
+}
+
+impl Cluster {
+    /// Starts `setup.processes - 1` members, and every process's workers.
+    pub fn start(setup: &Setup, layout: Arc<Layout>, failure: &Arc<Failure>) -> Result<Self> {
+        let (members, sockets) = member::launch(setup, failure)?;
+        let node = Node::start(setup, 0, sockets, layout, Arc::clone(failure))?;
+        Ok(Self { node, members: members.into(), views: Mutex::default() })
+    }
+
+    pub fn cache(&self) -> &Arc<Cache> {
+        &self.node.cache
+    }
+
+    /// Sends rows through the dataflow as one epoch, then obeys `command`. One caller at a time.
+    pub fn step(&self, feeds: Vec<Feed>, command: Command) -> Result<Arc<View>> {
+        let (step, views) = &mut *self.views.lock();
+        *step += 1;
+        let pinned: Vec<u64> = views.iter().filter_map(Weak::upgrade).map(|view| view.step).collect();
+        views.retain(|view| view.strong_count() > 0);
+        let request = Request::Step { step: *step, command: command.clone(), pinned };
+        let calls = self.members.iter().map(|member| member.send(&request)).collect::<Result<Vec<_>>>()?;
+        let local = self.node.step(feeds, command)?;
+        let mut reports: Vec<_> = local.iter().map(|shard| shard.report.clone()).collect();
+        for call in calls {
+            let Reply::Stepped(more) = call.reply()? else { return Err(unexpected()) };
+            reports.extend(more);
+        }
+        let (members, cache) = (Arc::clone(&self.members), Arc::clone(&self.node.cache));
+        let view = Arc::new(View { step: *step, reports, local, members, cache });
+        views.push(Arc::downgrade(&view));
+        Ok(view)
+    }
+
+    /// Waits for the runs that the last [`Command::Persist`] started.
+    pub fn persisted(&self) -> Result<Persisted> {
+        let mut all = self.node.persisted()?;
+        for member in self.members.iter() {
+            let Reply::Persisted(more) = member.send(&Request::Persisted)?.reply()? else { return Err(unexpected()) };
+            all.runs.extend(more.runs);
+            all.in_use.extend(more.in_use);
+        }
+        Ok(all)
+    }
+
+    /// Stops every worker and member.
+    pub fn stop(&self) {
+        self.members.iter().for_each(Member::dismiss);
+        self.node.stop();
+        self.members.iter().for_each(Member::wait);
+    }
+}
+
+fn unexpected() -> Error {
+    Error::Internal("a member answered another question than was asked".to_owned())
+}
+
+/// A tally as it goes over the wire.
+fn flatten(tally: Tally) -> (i64, u64) {
+    (tally.rows, tally.checksum)
+}

@@ -1,0 +1,143 @@
+//! The rollups' expressions, lent to the dataflow: events to columns, columns to groups and lanes.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, TimestampMicrosecondArray};
+use trueup_dataflows::keys::time_of;
+use trueup_dataflows::{Evaluate, Event, Sums, Table};
+
+use super::{Failure, Layout, groups};
+use crate::pipeline::{Contribution, Feed, Input, Lane, RollupSource};
+use crate::{Result, codec};
+
+/// For each rollup, the time from which events count.
+pub type Since = Rc<RefCell<Vec<i64>>>;
+
+pub struct Expressions {
+    layout: Arc<Layout>,
+    since: Since,
+    failure: Arc<Failure>,
+    groups: codec::Rows,
+}
+
+/// The rollups that read a stream's rows in a table, with their expressions for it.
+fn feeds(layout: &Layout, table: Table, stream: usize) -> impl Iterator<Item = (usize, &Feed)> {
+    let source = match table {
+        Table::Stream => RollupSource::Stream(stream),
+        Table::Events(session) => RollupSource::Events(session),
+    };
+    let rollups = layout.pipeline.rollups.iter().enumerate().filter(move |(_, rollup)| rollup.source == source);
+    rollups.filter_map(move |(number, rollup)| Some((number, rollup.feeds.iter().find(|feed| feed.stream == stream)?)))
+}
+
+/// Reads the `wanted` columns, ascending, of a stream's encoded rows. A missing row gives nulls.
+fn decode<'a>(
+    layout: &Layout,
+    stream: usize,
+    rows: impl Iterator<Item = Option<&'a [u8]>> + Clone,
+    wanted: &[usize],
+) -> Result<Vec<(usize, ArrayRef)>> {
+    let (declared, mut columns) = (&layout.pipeline.streams[stream], Vec::new());
+    let kind = |column: usize| declared.schema.field(column).data_type();
+    if wanted.contains(&declared.time) {
+        let times: Vec<i64> = rows.clone().map(|row| row.map_or(0, time_of)).collect();
+        let nulls = rows.clone().any(|row| row.is_none()).then(|| rows.clone().map(|row| row.is_some()).collect());
+        let times = TimestampMicrosecondArray::new(times.into(), nulls).with_data_type(kind(declared.time).clone());
+        columns.push((declared.time, Arc::new(times) as ArrayRef));
+    }
+    let Some(&last) = wanted.iter().rfind(|&&column| column != declared.time) else { return Ok(columns) };
+    let mut cursors: Vec<&[u8]> = rows.map(|row| row.and_then(|row| row.get(8..)).unwrap_or_default()).collect();
+    for &column in layout.carried[stream].iter().take_while(|&&column| column <= last) {
+        if wanted.contains(&column) {
+            columns.push((column, codec::read_column(kind(column), &mut cursors)?));
+        } else {
+            codec::skip_column(kind(column), &mut cursors);
+        }
+    }
+    Ok(columns)
+}
+
+impl Expressions {
+    pub fn new(layout: Arc<Layout>, since: Since, failure: Arc<Failure>) -> Self {
+        Self { layout, since, failure, groups: codec::Rows::default() }
+    }
+
+    /// Every input that some feed needs, decoded once.
+    fn inputs(&self, table: Table, stream: usize, events: &[Event<'_>]) -> Result<BTreeMap<Input, ArrayRef>> {
+        let layout = &*self.layout;
+        let mut wanted: Vec<Input> = feeds(layout, table, stream).flat_map(|(_, feed)| &feed.inputs).copied().collect();
+        wanted.sort_unstable();
+        let (mut own, mut root, mut inputs) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for input in wanted {
+            match input {
+                Input::Own(column) => own.push(column),
+                Input::Root(column) => root.push(column),
+                Input::Nth => {
+                    let nth =
+                        || events.iter().map(|event| event.root.map(|_| event.nth as i64)).collect::<Int64Array>();
+                    inputs.entry(input).or_insert_with(|| Arc::new(nth()) as ArrayRef);
+                }
+            }
+        }
+        let own = decode(layout, stream, events.iter().map(|event| Some(event.row)), &own)?;
+        inputs.extend(own.into_iter().map(|(column, values)| (Input::Own(column), values)));
+        if let Table::Events(session) = table {
+            let root =
+                decode(layout, layout.plan.sessions[session].root, events.iter().map(|event| event.root), &root)?;
+            inputs.extend(root.into_iter().map(|(column, values)| (Input::Root(column), values)));
+        }
+        Ok(inputs)
+    }
+
+    fn try_evaluate(&mut self, table: Table, stream: usize, events: &[Event<'_>], sums: &mut Sums<'_>) -> Result<()> {
+        let inputs = self.inputs(table, stream, events)?;
+        for (rollup, feed) in feeds(&self.layout, table, stream) {
+            let since = self.since.borrow()[rollup];
+            if since == i64::MAX {
+                continue;
+            }
+            let arguments: Vec<_> = feed.inputs.iter().map(|input| Arc::clone(&inputs[input])).collect();
+            let Contribution { keep, keys, lanes, failures } = feed.evaluate(&arguments, events.len());
+            self.groups.encode(None, &keys.iter().collect::<Vec<_>>(), events.len())?;
+            let first_kind = keys.first().map(Array::data_type);
+            for (index, (event, group)) in events.iter().zip(self.groups.iter()).enumerate() {
+                if keep.as_ref().is_some_and(|keep| !keep.value(index)) || time_of(event.row) < since {
+                    continue;
+                }
+                let first = first_kind.map_or(0, |kind| codec::value_length(kind, group));
+                let totals = sums.lanes(rollup, group, first);
+                for (lane, values) in &lanes {
+                    let value = match values {
+                        Lane::One => 1,
+                        Lane::Flag(flags) => flags.value(index).into(),
+                        Lane::Int(ints) if ints.is_valid(index) => ints.values()[index].into(),
+                        Lane::Wide(wide) if wide.is_valid(index) => wide.values()[index],
+                        _ => 0,
+                    };
+                    totals[*lane] = totals[*lane].wrapping_add(if event.sign < 0 { -value } else { value });
+                }
+            }
+            for (index, cause) in failures.iter().filter(|(index, _)| time_of(events[*index].row) >= since) {
+                let group = groups::failed(events[*index].id, cause);
+                sums.lanes(rollup, &group, groups::FAILED.len())[0] += i128::from(events[*index].sign);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Evaluate for Expressions {
+    fn reads(&self, table: Table, stream: usize) -> bool {
+        feeds(&self.layout, table, stream).next().is_some()
+    }
+
+    fn evaluate(&mut self, table: Table, stream: usize, events: &[Event<'_>], sums: &mut Sums<'_>) {
+        // The step that is under way then fails, and nothing of it is shown.
+        if let Err(error) = self.try_evaluate(table, stream, events, sums) {
+            self.failure.raise(error);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Arrow rows into the dataflow: encoded, and keyed by hashes of their id and session keys.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::TimestampMicrosecondType;
+use trueup_dataflows::{Dataflow, Row, Weight};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::Layout;
+use crate::store::Rows;
+use crate::{Result, codec};
+
+/// Rows are encoded this many at a time, so that they are still in cache when they are sent.
+const AT_ONCE: usize = 1024;
+
+/// Rows of one stream that come or go.
+pub struct Feed {
+    pub stream: usize,
+    pub weight: Weight,
+    pub rows: Rows,
+}
+
+/// One worker's buffers.
+#[derive(Default)]
+pub struct Feeder {
+    rows: codec::Rows,
+    key: codec::Rows,
+    identities: Vec<u128>,
+    session_keys: Vec<u128>,
+}
+
+fn pick<'a>(batch: &'a RecordBatch, columns: &[usize]) -> Vec<&'a ArrayRef> {
+    columns.iter().map(|&column| batch.column(column)).collect()
+}
+
+impl Feeder {
+    pub fn send(&mut self, dataflow: &mut Dataflow, layout: &Layout, seed: u64, feed: &Feed) -> Result<()> {
+        let (stream, keys) = (&layout.pipeline.streams[feed.stream], &layout.keys[feed.stream]);
+        for (number, ids) in feed.rows.ids.chunks(AT_ONCE).enumerate() {
+            let batch = feed.rows.batch.slice(number * AT_ONCE, ids.len());
+            let times = batch.column(stream.time).as_primitive::<TimestampMicrosecondType>().values();
+            self.rows.encode(Some(times), &pick(&batch, &layout.carried[feed.stream]), ids.len())?;
+
+            self.identities.clear();
+            if layout.plan.streams[feed.stream].is_arranged_by_id() {
+                self.key.encode(None, &pick(&batch, &stream.id), ids.len())?;
+                // Streams share the arrangement by id, so each hashes in its own way.
+                let seed = seed.wrapping_add(1 + feed.stream as u64);
+                self.identities.extend(self.key.iter().map(|id| xxh3_128_with_seed(id, seed)));
+            }
+            self.session_keys.resize(ids.len() * keys.len(), 0);
+            for (session, key) in keys.iter().enumerate() {
+                let columns = pick(&batch, key);
+                self.key.encode(None, &columns, ids.len())?;
+                let nullable: Vec<_> = columns.iter().filter(|column| column.null_count() > 0).collect();
+                for (row, key) in self.key.iter().enumerate() {
+                    // A key with a null matches nothing, so its row gets a key to itself.
+                    self.session_keys[row * keys.len() + session] = match nullable.iter().any(|c| c.is_null(row)) {
+                        true => xxh3_128_with_seed(&ids[row].to_le_bytes(), !seed),
+                        false => xxh3_128_with_seed(key, seed),
+                    };
+                }
+            }
+            let row = |(row, (&id, bytes))| Row {
+                id,
+                bytes,
+                identity: self.identities.get(row).copied().unwrap_or(0),
+                session_keys: &self.session_keys[row * keys.len()..][..keys.len()],
+            };
+            dataflow.send(feed.stream, feed.weight, ids.iter().zip(self.rows.iter()).enumerate().map(row));
+        }
+        Ok(())
+    }
+}

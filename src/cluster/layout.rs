@@ -1,0 +1,88 @@
+//! A pipeline as the dataflow sees it: the plan, and which columns each stream's rows carry.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use trueup_dataflows::{Arrangement, Follower, Plan, Repeats, SessionPlan, StreamPlan};
+
+use crate::pipeline::{Input, Member, Pipeline, RollupSource};
+
+pub struct Layout {
+    pub pipeline: Arc<Pipeline>,
+    pub plan: Plan,
+    /// For each stream, the columns that follow the time in its rows, as declared.
+    pub(super) carried: Vec<Vec<usize>>,
+    /// For each stream, its key's columns in each of its sessions.
+    pub(super) keys: Vec<Vec<Vec<usize>>>,
+}
+
+/// The columns of a stream that rollups read.
+fn read_by_rollups(pipeline: &Pipeline, stream: usize) -> BTreeSet<usize> {
+    let mut columns = BTreeSet::new();
+    for rollup in &pipeline.rollups {
+        let is_root =
+            matches!(rollup.source, RollupSource::Events(s) if pipeline.sessions[s].members[0].stream == stream);
+        for feed in &rollup.feeds {
+            columns.extend(feed.inputs.iter().filter_map(|input| match *input {
+                Input::Own(column) if feed.stream == stream => Some(column),
+                Input::Root(column) if is_root => Some(column),
+                _ => None,
+            }));
+        }
+    }
+    columns
+}
+
+impl Layout {
+    pub fn new(pipeline: Arc<Pipeline>) -> Self {
+        let (mut plan, mut carried, mut keys) = (Plan::default(), Vec::new(), Vec::new());
+        for (number, stream) in pipeline.streams.iter().enumerate() {
+            let members = pipeline.sessions.iter().flat_map(|session| &session.members);
+            let own_keys: Vec<_> = members.filter(|m| m.stream == number).map(|member| member.key.clone()).collect();
+            let repeats = match stream.repeats_within {
+                _ if stream.id.is_empty() => Repeats::Never,
+                Some(gap) => Repeats::Within(gap),
+                None => Repeats::Always,
+            };
+            let id_is_session_key =
+                matches!(&own_keys[..], [key] if BTreeSet::from_iter(key) == BTreeSet::from_iter(&stream.id));
+            plan.streams.push(StreamPlan { repeats, id_is_session_key });
+
+            // Any column may have to break a tie, except one that is the same in all rows under every key.
+            let keyed_by = || own_keys.iter().chain(Some(&stream.id).filter(|id| !id.is_empty()));
+            let read = read_by_rollups(&pipeline, number);
+            let needed = |column: &usize| read.contains(column) || keyed_by().any(|key| !key.contains(column));
+            carried.push((0..stream.columns.len()).filter(|&column| column != stream.time).filter(needed).collect());
+            keys.push(own_keys);
+        }
+        for (number, session) in pipeline.sessions.iter().enumerate() {
+            let rollups = pipeline.rollups.iter().filter(|rollup| rollup.source == RollupSource::Events(number));
+            let follower = |member: &Member| Follower { stream: member.stream, within: member.within };
+            plan.sessions.push(SessionPlan {
+                root: session.members[0].stream,
+                followers: session.members[1..].iter().map(follower).collect(),
+                early: session.early,
+                nth_limit: rollups.map(|rollup| rollup.nth_limit).max().unwrap_or(0),
+            });
+        }
+        plan.rollups = pipeline.rollups.iter().map(|rollup| rollup.lanes).collect();
+        Self { pipeline, plan, carried, keys }
+    }
+
+    /// All that the bytes in the arrangements of rows and marks depend on, beyond the streams themselves.
+    pub fn describe_rows(&self) -> String {
+        let sessions = self.plan.sessions.iter().map(|session| (session.root, &session.followers, session.early));
+        format!("{:?} {:?} {:?} {:?}", self.plan.streams, sessions.collect::<Vec<_>>(), self.carried, self.keys)
+    }
+
+    /// The name under which a checkpoint lists an arrangement's runs.
+    pub fn label(&self, arrangement: Arrangement) -> String {
+        match arrangement {
+            Arrangement::Ids => "ids".to_owned(),
+            Arrangement::Repeats => "repeats".to_owned(),
+            Arrangement::Session(session) => format!("session/{}", self.pipeline.sessions[session].name),
+            Arrangement::Links(session) => format!("links/{}", self.pipeline.sessions[session].name),
+            Arrangement::Rollup(rollup) => format!("rollup/{}", self.pipeline.rollups[rollup].name),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The engine: a store, a cluster that computes over it, and SQL on both.
+//!
+//! ```text
+//! write → decode → pieces → ledger (commit e) → applier (step) → snapshot e → queries
+//! ```
+//!
+//! The ledger decides the order of everything, and hands it to the applier in that order. The dataflow thus
+//! holds only what is durable, and recovery is the difference between two catalogs.
+
+mod applier;
+mod budget;
+mod checkpoint;
+mod compaction;
+mod core;
+mod definition;
+mod ledger;
+mod matching;
+mod pieces;
+mod recovery;
+mod retention;
+mod rollup_files;
+mod rollup_scan;
+mod snapshot;
+mod staging;
+mod stream_scan;
+mod summary;
+mod system;
+mod write;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use chrono::NaiveDate;
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, Runtime};
+
+pub(crate) use staging::{Prepared, StagedDay};
+pub use write::{Once, Written};
+
+use self::core::Core;
+use self::snapshot::Reading;
+use crate::cluster::Command;
+use crate::decode::Origin;
+use crate::pipeline::Pipeline;
+use crate::query::{Answer, Queries};
+use crate::sql::Zone;
+use crate::store::{Action, Job};
+use crate::{Error, Result, parallel};
+
+/// Where and how an [`Engine`] runs.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The folder of the store.
+    pub data: String,
+    /// For what can be rebuilt; by default `cache` in the store's folder.
+    pub cache: Option<PathBuf>,
+    /// With more than one, the program must call [`serve_member`](crate::serve_member) when asked to.
+    pub processes: usize,
+    /// Threads in each process; by default the cores, shared out.
+    pub workers: Option<usize>,
+    /// Each process's budget in bytes; by default half the machine's or container's memory, shared out.
+    pub memory: Option<u64>,
+}
+
+impl Options {
+    /// One process on all cores.
+    pub fn new(data: impl Into<String>) -> Self {
+        Self { data: data.into(), cache: None, processes: 1, workers: None, memory: None }
+    }
+}
+
+/// A running pipeline. Clones share it, and every method blocks.
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+struct Running {
+    core: Arc<Core>,
+    queries: Queries,
+    uploads: PathBuf,
+    keeper: Mutex<Option<JoinHandle<()>>>,
+    runtime: Option<Runtime>,
+    lock: File,
+}
+
+/// Takes the cache for this process alone, and clears what the last one left half done.
+fn claim_cache(cache: &Path) -> Result<File> {
+    let cannot = |error: std::io::Error| Error::Input(format!("cannot use {}: {error}", cache.display()));
+    std::fs::create_dir_all(cache).map_err(cannot)?;
+    let lock = File::create(cache.join("lock")).map_err(cannot)?;
+    lock.try_lock().map_err(|error| match error {
+        std::fs::TryLockError::Error(error) => cannot(error),
+        std::fs::TryLockError::WouldBlock => {
+            Error::Refused(format!("another trueup is using {}; stop it first", cache.display()))
+        }
+    })?;
+    _ = std::fs::remove_dir_all(cache.join(core::SCRATCH));
+    std::fs::create_dir_all(cache.join(core::SCRATCH)).map_err(cannot)?;
+    Ok(lock)
+}
+
+impl Engine {
+    /// Opens the store, or starts one, and recovers all that was acknowledged.
+    pub fn open(pipeline: Pipeline, options: Options) -> Result<Self> {
+        if options.data.contains("://") {
+            return Err(Error::Input(format!("{} is a URL, and the store must be a folder", options.data)));
+        }
+        let budget = budget::Budget::new(&options)?;
+        let data = PathBuf::from(&options.data);
+        let (cache, uploads) = (options.cache.unwrap_or_else(|| data.join("cache")), data.join("uploads"));
+        let lock = claim_cache(&cache)?;
+        std::fs::create_dir_all(&uploads)
+            .map_err(|error| Error::Input(format!("cannot use {}: {error}", data.display())))?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.thread_name("engine").enable_all().build();
+        let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
+        let (pipeline, handle) = (Arc::new(pipeline), runtime.handle().clone());
+        let spill = cache.join(core::SCRATCH);
+        let queries = Queries::new(Arc::clone(&pipeline), handle.clone(), budget.query_bytes, &spill, budget.threads)?;
+        let core = recovery::open(pipeline, &data, &cache, budget, handle)?;
+        let running = Running {
+            core: Arc::clone(&core),
+            queries,
+            uploads,
+            keeper: Mutex::default(),
+            runtime: Some(runtime),
+            lock,
+        };
+        *running.keeper.lock() = Some(parallel::spawn("keeper", move || core.keep_house())?);
+        Ok(Self(Arc::new(running)))
+    }
+
+    pub fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.0.core.pipeline
+    }
+
+    /// Adds the rows of `input` to a stream, and returns when they are durable and visible.
+    ///
+    /// Rows that cannot be read go to `system.rejected` and are counted in the answer.
+    pub fn write(&self, stream: &str, origin: Origin, once: Once, input: impl Read) -> Result<Written> {
+        self.0.core.write(self.pipeline().stream(stream)?, origin, &once, input)
+    }
+
+    /// Runs read-only SQL at the latest epoch.
+    pub fn query(&self, sql: &str) -> Result<Answer> {
+        self.0.core.failure.check()?;
+        self.0.queries.run(Arc::new(Reading::latest(&self.0.core)), sql)
+    }
+
+    /// The latest epoch that queries see.
+    pub fn epoch(&self) -> u64 {
+        self.0.core.applier.snapshot().catalog.epoch
+    }
+
+    /// Brings every accepted row into Parquet and deletes the log before it. Returns the epoch.
+    pub fn checkpoint(&self) -> Result<u64> {
+        self.0.core.checkpoint()
+    }
+
+    /// Checkpoints and stops. Dropping the last clone also stops, and leaves the log for the next start.
+    pub fn close(&self) -> Result<()> {
+        let checkpointed = self.checkpoint();
+        self.0.stop();
+        checkpointed.map(drop)
+    }
+
+    /// Waits until the engine cannot go on, or is closed. After a [retryable](Error::is_retryable) failure,
+    /// opening it again recovers.
+    pub fn wait_for_failure(&self) -> Option<Error> {
+        self.0.core.failure.wait()
+    }
+
+    /// A local folder for temporary files, emptied at every start.
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.0.core.scratch
+    }
+
+    /// A local folder that survives restarts.
+    pub(crate) fn uploads(&self) -> &Path {
+        &self.0.uploads
+    }
+
+    pub(crate) fn zone(&self) -> &Zone {
+        &self.0.core.zone
+    }
+
+    /// How many things are worth doing at once.
+    pub(crate) fn threads(&self) -> usize {
+        self.0.core.budget.threads
+    }
+
+    pub(crate) fn runtime(&self) -> &Handle {
+        &self.0.core.runtime
+    }
+
+    /// Oldest first.
+    pub(crate) fn jobs(&self) -> Vec<Arc<Job>> {
+        self.0.core.applier.snapshot().catalog.jobs.to_vec()
+    }
+
+    /// Inserts or replaces a job, durably.
+    pub(crate) fn save_job(&self, job: Job) -> Result<()> {
+        let visible = self.0.core.ledger.lock().commit(vec![Action::Job(Arc::new(job))], Command::None)?;
+        visible.wait().map(drop)
+    }
+
+    /// The days of which a correction has a copy.
+    pub(crate) fn active_days(&self, correction: &str) -> Vec<NaiveDate> {
+        self.0.core.applier.snapshot().catalog.days_of(correction).into_iter().map(core::date).collect()
+    }
+
+    /// Starts to replace a day of some streams. One correction is staged at a time.
+    pub(crate) fn stage_day(&self, day: NaiveDate, streams: &[usize]) -> Result<StagedDay> {
+        StagedDay::begin(&self.0.core, day.to_epoch_days(), streams)
+    }
+
+    /// Stages taking back all the days of a correction.
+    pub(crate) fn stage_undo(&self, correction: &str) -> Result<Prepared> {
+        staging::undo(&self.0.core, correction)
+    }
+
+    /// Forgets the copies that newer corrections have replaced, so that their rows can be deleted. An undo then
+    /// goes back to the live rows. Returns how many days of streams had such copies.
+    pub fn purge(&self) -> Result<usize> {
+        let days = staging::purge(&self.0.core)?;
+        self.checkpoint().map(|_| days)
+    }
+}
+
+impl Running {
+    fn stop(&self) {
+        self.core.failure.close();
+        _ = self.keeper.lock().take().map(JoinHandle::join);
+        self.core.stop();
+        _ = self.lock.unlock();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop();
+        // Unlike dropping it, this may be done from another runtime's task.
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

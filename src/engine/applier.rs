@@ -1,0 +1,119 @@
+//! The thread that takes the cluster through steps, and publishes a snapshot after each.
+//!
+//! Idle, it takes one epoch at once. Under backlog it joins those that wait into one step.
+
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use super::snapshot::Snapshot;
+use crate::cluster::{Cluster, Command, Failure, Feed};
+use crate::store::{Catalog, batch_bytes};
+use crate::{Error, Result, parallel};
+
+#[derive(Default)]
+pub struct Step {
+    pub feeds: Vec<Feed>,
+    pub command: Command,
+    /// What readers see once it is done, if that changes.
+    pub catalog: Option<Arc<Catalog>>,
+}
+
+/// The snapshot that a submitted step will lead to.
+#[derive(Clone, Default)]
+pub struct Visible(Arc<OnceLock<Result<Arc<Snapshot>>>>);
+
+impl Visible {
+    pub fn wait(self) -> Result<Arc<Snapshot>> {
+        self.0.wait().clone()
+    }
+}
+
+/// Fails its step if it is dropped without an answer.
+struct Waiter(Visible);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.0.get_or_init(|| Err(closed()));
+    }
+}
+
+pub fn closed() -> Error {
+    Error::Unavailable("the server is stopping; try again when it is back".to_owned())
+}
+
+pub struct Applier {
+    steps: Mutex<Option<Sender<(Step, Waiter)>>>,
+    published: Arc<Mutex<Arc<Snapshot>>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Applier {
+    /// Steps are joined until their rows take `step_bytes`.
+    pub fn start(
+        cluster: Arc<Cluster>,
+        catalog: Arc<Catalog>,
+        step_bytes: usize,
+        failure: Arc<Failure>,
+    ) -> Result<Self> {
+        let view = cluster.step(Vec::new(), Command::None)?;
+        let published = Arc::new(Mutex::new(Arc::new(Snapshot { catalog, view })));
+        let (steps, queue) = crossbeam_channel::unbounded();
+        let latest = Arc::clone(&published);
+        let thread = parallel::spawn("applier", move || {
+            while let Some((Step { feeds, command, catalog }, waiters)) = next(&queue, step_bytes) {
+                let catalog = catalog.unwrap_or_else(|| Arc::clone(&latest.lock().catalog));
+                let view = failure.check().and_then(|()| cluster.step(feeds, command));
+                let snapshot =
+                    view.map(|view| Arc::new(Snapshot { catalog, view })).map_err(|error| failure.raise(error));
+                if let Ok(snapshot) = &snapshot {
+                    // The old one is freed after the lock.
+                    let _old = std::mem::replace(&mut *latest.lock(), Arc::clone(snapshot));
+                }
+                waiters.iter().for_each(|waiter| _ = waiter.0.0.set(snapshot.clone()));
+            }
+        })?;
+        Ok(Self { steps: Some(steps).into(), published, thread: Some(thread).into() })
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.published.lock())
+    }
+
+    /// Steps are taken in the order of these calls.
+    pub fn submit(&self, step: Step) -> Visible {
+        let visible = Visible::default();
+        let waiter = Waiter(visible.clone());
+        if let Some(steps) = &*self.steps.lock() {
+            _ = steps.send((step, waiter));
+        }
+        visible
+    }
+
+    pub fn command(&self, command: Command) -> Visible {
+        self.submit(Step { command, ..Step::default() })
+    }
+
+    /// Finishes the steps that were submitted.
+    pub fn stop(&self) {
+        self.steps.lock().take();
+        _ = self.thread.lock().take().map(JoinHandle::join);
+    }
+}
+
+/// Waits for a step, and joins to it those behind it. A command comes after its step's rows, so it ends one.
+fn next(queue: &Receiver<(Step, Waiter)>, most_bytes: usize) -> Option<(Step, Vec<Waiter>)> {
+    let size = |step: &Step| step.feeds.iter().map(|feed| batch_bytes(&feed.rows.batch)).sum::<usize>();
+    let (mut joined, waiter) = queue.recv().ok()?;
+    let (mut bytes, mut waiters) = (size(&joined), vec![waiter]);
+    while matches!(joined.command, Command::None) && bytes < most_bytes {
+        let Ok((step, waiter)) = queue.try_recv() else { break };
+        bytes += size(&step);
+        joined.feeds.extend(step.feeds);
+        (joined.command, joined.catalog) = (step.command, step.catalog.or(joined.catalog));
+        waiters.push(waiter);
+    }
+    Some((joined, waiters))
+}

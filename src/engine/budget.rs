@@ -1,0 +1,75 @@
+//! How one process's memory and cores are shared out.
+//!
+//! | part | share of `--memory` |
+//! | --- | --- |
+//! | rows between decoding and the dataflow | 1/8 |
+//! | the step that the dataflow is working on | about 1/8 |
+//! | hot batches | 1/6 |
+//! | rows that ride in the log until a checkpoint | up to 1/12 |
+//! | a correction's table of the stored day | 1/6 |
+//! | queries | 1/4 |
+
+use super::Options;
+use crate::{Error, Result};
+
+const MIB: usize = 1 << 20;
+const LEAST_MEMORY: usize = 256 * MIB;
+const MOST_PROCESSES: usize = 64;
+const MOST_WORKERS: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub processes: usize,
+    pub workers: usize,
+    /// For decoding, writing files and queries.
+    pub threads: usize,
+    /// Decoded rows are committed, and stored, in groups of about this size.
+    pub group_bytes: usize,
+    /// How many groups may be under way.
+    pub groups: usize,
+    /// The most that an all-or-nothing write may decode to.
+    pub request_bytes: usize,
+    /// For each worker.
+    pub hot_bytes: usize,
+    pub matching_bytes: usize,
+    pub query_bytes: usize,
+}
+
+fn machine_memory() -> u64 {
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits = limits.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
+    let machine = rustix::system::sysinfo();
+    limits.fold(machine.totalram * u64::from(machine.mem_unit), u64::min)
+}
+
+impl Budget {
+    pub fn new(options: &Options) -> Result<Self> {
+        let (cores, processes) = (std::thread::available_parallelism().map_or(1, usize::from), options.processes);
+        let workers = options.workers.unwrap_or((cores / processes.max(1)).clamp(1, MOST_WORKERS));
+        if !(1..=MOST_PROCESSES).contains(&processes) || !(1..=MOST_WORKERS).contains(&workers) {
+            let limits = format!("1 to {MOST_PROCESSES} processes of 1 to {MOST_WORKERS} workers");
+            return Err(Error::Input(format!("a cluster has {limits}, not {processes} of {workers}")));
+        }
+        let default = || (machine_memory() as usize / 2 / processes).max(LEAST_MEMORY);
+        let memory = options.memory.map_or_else(default, |bytes| bytes as usize);
+        if memory < LEAST_MEMORY {
+            return Err(Error::Input(format!("a process needs at least 256MiB of memory, not {memory} bytes")));
+        }
+        let group_bytes = (memory / 24).min(64 * MIB);
+        let groups = (memory / 8 / group_bytes).clamp(3, cores.max(2) + 1);
+        // A small hot set is also the faster one, so more memory is of no use to it.
+        let hot_bytes = (memory / 6 / workers).min(192 * MIB);
+        let forced = std::env::var("TRUEUP_HOT_BYTES").ok().and_then(|bytes| bytes.parse().ok());
+        Ok(Self {
+            processes,
+            workers,
+            threads: cores.min(groups),
+            group_bytes,
+            groups,
+            request_bytes: (memory / 8).min(512 * MIB),
+            hot_bytes: forced.unwrap_or(hot_bytes),
+            matching_bytes: memory / 6,
+            query_bytes: memory / 4,
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Checkpoints: the log's rows go to Parquet and hot batches to runs, and what nothing needs is deleted.
+//!
+//! A checkpoint is cut at one epoch and written beside ingestion. It counts from the commit that names it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use trueup_dataflows::Arrangement;
+
+use super::core::Core;
+use super::ledger::Backlog;
+use crate::Result;
+use crate::cluster::Command;
+use crate::store::{Catalog, Checkpoint, Receipt, StoredFile};
+
+/// A checkpoint is due after so much. These bound the time that a restart takes.
+const MOST_ROWS: u64 = 16 << 20;
+const MOST_COMMITS: u64 = 4096;
+const MOST_TAILS: u64 = 4096;
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// Receipts are written a checkpoint's worth at a time, and all together when they are in this many files.
+const MOST_RECEIPT_FILES: usize = 64;
+const TICK: Duration = Duration::from_millis(250);
+const TIDY_EVERY: Duration = Duration::from_secs(10);
+
+pub struct LastCheckpoint {
+    /// Holding it keeps the files that recovery needs.
+    stored: Checkpoint,
+    /// The catalog before days expired from it. Recovery needs its files until the next checkpoint.
+    pub before_expiry: Option<Arc<Catalog>>,
+    made: Instant,
+}
+
+impl LastCheckpoint {
+    pub fn new(stored: Checkpoint) -> Self {
+        Self { stored, before_expiry: None, made: Instant::now() }
+    }
+}
+
+impl Core {
+    /// Whether the log holds `times` what makes a checkpoint due.
+    fn is_over(&self, backlog: &Backlog, times: u64) -> bool {
+        backlog.tails > times * MOST_TAILS
+            || backlog.tail_bytes > times as usize * self.budget.group_bytes
+            || backlog.commits > times * MOST_COMMITS
+    }
+
+    /// Holds a writer up while checkpoints are behind, since the log's rows are in memory too.
+    pub fn make_room_in_log(self: &Arc<Self>) -> Result<()> {
+        if self.is_over(&self.ledger.recent_backlog(), 2) {
+            let mut last = self.last_checkpoint.lock();
+            let backlog = self.ledger.lock().backlog;
+            if self.is_over(&backlog, 2) {
+                self.write_checkpoint(&mut last)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checkpoints and tidies whenever it is due, until the engine stops.
+    pub fn keep_house(self: Arc<Self>) {
+        let (mut tidied, mut pause) = (Instant::now(), TICK);
+        while self.failure.sleep(pause) {
+            let made = self.last_checkpoint.lock().made;
+            let backlog = self.ledger.lock().backlog;
+            let stale = backlog.commits > 0 && made.elapsed() > LONGEST_WAIT;
+            let done = if stale || backlog.urgent || backlog.rows > MOST_ROWS || self.is_over(&backlog, 1) {
+                self.checkpoint().map(drop)
+            } else if tidied.elapsed() > TIDY_EVERY {
+                tidied = Instant::now();
+                self.advance_lines().and_then(|()| self.delete_unused())
+            } else {
+                Ok(())
+            };
+            pause = if done.is_ok() { TICK } else { TIDY_EVERY };
+            done.unwrap_or_else(|error| tracing::warn!("a checkpoint failed, and will be tried again: {error}"));
+        }
+    }
+
+    pub fn checkpoint(self: &Arc<Self>) -> Result<u64> {
+        let mut last = self.last_checkpoint.lock();
+        self.advance_lines()?;
+        self.expire(&mut last)?;
+        if self.ledger.lock().backlog.commits > 0 || last.before_expiry.is_some() {
+            self.write_checkpoint(&mut last)?;
+        }
+        self.failure.check()?;
+        Ok(self.applier.snapshot().catalog.epoch)
+    }
+
+    fn delete_unused(&self) -> Result<()> {
+        let unused = self.ledger.lock().log.unused_files();
+        self.files.delete(unused)
+    }
+
+    fn write_checkpoint(self: &Arc<Self>, last: &mut LastCheckpoint) -> Result<()> {
+        let cache = self.cluster.cache();
+        let runs_before = cache.list();
+        let (cut, backlog, receipts) = {
+            let mut book = self.ledger.lock();
+            let durable = last.stored.rollup_files.keys().cloned().collect();
+            (
+                book.publish(Vec::new(), Command::Persist(durable)),
+                std::mem::take(&mut book.backlog),
+                book.recent.clone(),
+            )
+        };
+        let written = cut.wait().map(|snapshot| Arc::clone(&snapshot.catalog));
+        let (checkpoint, in_use) =
+            written.and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts)).inspect_err(|_| {
+                self.ledger.lock().backlog += backlog;
+            })?;
+        let epoch = checkpoint.catalog.epoch;
+        *last = LastCheckpoint::new(checkpoint);
+
+        self.delete_unused()?;
+        let records = self.ledger.lock().log.take_records_until(epoch);
+        self.files.objects.delete(records)?;
+        cache.delete(runs_before.iter().filter(|name| !in_use.contains(*name)));
+        Ok(())
+    }
+
+    /// Writes and commits the checkpoint of `catalog`. Returns it, and the names of the runs in use.
+    fn write_cut(
+        self: &Arc<Self>,
+        last: &Checkpoint,
+        catalog: &Catalog,
+        receipts: &[Receipt],
+    ) -> Result<(Checkpoint, BTreeSet<String>)> {
+        let mut checkpoint = Checkpoint { seed: self.seed, catalog: catalog.clone(), ..Checkpoint::default() };
+        let merges = self.compact(catalog)?;
+        merges.iter().for_each(|merge| merge.apply(&mut checkpoint.catalog));
+        checkpoint.receipts = self.write_receipts(&last.receipts, receipts)?;
+
+        let (persisted, arrangements) = (self.cluster.persisted()?, self.layout.plan.arrangements());
+        let mut unwritten = Vec::new();
+        for (number, run) in persisted.runs {
+            if let Arrangement::Rollup(rollup) = arrangements[number] {
+                match last.rollup_files.get(&run.name) {
+                    Some(files) => _ = checkpoint.rollup_files.insert(run.name.clone(), files.clone()),
+                    None => unwritten.push((rollup, run.name.clone())),
+                }
+            }
+            checkpoint.runs.entry(self.layout.label(arrangements[number])).or_default().push(run);
+        }
+        checkpoint.rollup_files.extend(self.write_rollup_files(&unwritten)?);
+
+        let file = self.files.write_json("checkpoints", &checkpoint)?;
+        let visible = {
+            let mut book = self.ledger.lock();
+            book.record(Vec::new(), Some(file))?;
+            book.recent.drain(..receipts.len());
+            merges.iter().for_each(|merge| merge.apply(Arc::make_mut(&mut book.catalog)));
+            book.publish(Vec::new(), Command::None)
+        };
+        // The checkpoint stands even if the cluster fails now, and that failure is reported where it is met.
+        _ = visible.wait();
+        Ok((checkpoint, persisted.in_use.into_iter().collect()))
+    }
+
+    fn write_receipts(&self, earlier: &[Arc<StoredFile>], recent: &[Receipt]) -> Result<Vec<Arc<StoredFile>>> {
+        if recent.is_empty() {
+            return Ok(earlier.to_vec());
+        }
+        if earlier.len() < MOST_RECEIPT_FILES {
+            return Ok([earlier, &[self.files.write_json("receipts", &recent)?]].concat());
+        }
+        // These may include receipts from after the cut, which are durable, and harmless to meet twice.
+        let all = self.ledger.receipts.lock().all();
+        Ok(vec![self.files.write_json("receipts", &all)?])
+    }
+}

@@ -1,0 +1,149 @@
+//! What the engine's parts share.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::datatypes::SchemaRef;
+use chrono::NaiveDate;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use trueup_dataflows::Weight;
+
+use super::applier::{Applier, Step};
+use super::budget::Budget;
+use super::checkpoint::LastCheckpoint;
+use super::ledger::Ledger;
+use super::write::Turn;
+use crate::Result;
+use crate::cluster::{Cluster, Failure, Feed, Layout};
+use crate::parallel::{Claims, Ordered};
+use crate::pipeline::Pipeline;
+use crate::sql::Zone;
+use crate::store::{Day, Files, Ids, Rows};
+
+/// The folder in the cache for temporary files.
+pub const SCRATCH: &str = "scratch";
+
+/// Stored rows go through the dataflow this many at a time, so that live rows get their turn in between.
+const SLICE_ROWS: usize = 128 << 10;
+
+pub struct Core {
+    pub pipeline: Arc<Pipeline>,
+    pub layout: Arc<Layout>,
+    /// Each stream's columns as they are stored.
+    pub schemas: Vec<SchemaRef>,
+    pub zone: Zone,
+    pub seed: u64,
+    pub budget: Budget,
+    pub runtime: Handle,
+    pub scratch: PathBuf,
+    pub files: Arc<Files>,
+    pub cluster: Arc<Cluster>,
+    pub applier: Arc<Applier>,
+    pub ledger: Ledger,
+    pub failure: Arc<Failure>,
+    /// For each table, the next id to give out.
+    pub next_ids: BTreeMap<String, AtomicU64>,
+    pub last_checkpoint: Mutex<LastCheckpoint>,
+    /// For groups of decoded rows.
+    pub groups: Arc<Claims<()>>,
+    pub turns: Arc<Claims<Turn>>,
+}
+
+pub fn date(day: i32) -> NaiveDate {
+    NaiveDate::from_epoch_days(day).unwrap_or_default()
+}
+
+impl Core {
+    pub fn ordered<T: Send + 'static>(&self) -> Ordered<T> {
+        Ordered::new(&self.runtime, self.budget.threads)
+    }
+
+    pub fn stream_name(&self, stream: usize) -> &str {
+        &self.pipeline.streams[stream].name
+    }
+
+    pub fn today(&self) -> i32 {
+        self.zone.day(chrono::Utc::now().timestamp_micros())
+    }
+
+    /// Reads these rows of a day, several segments at a time. `work` runs beside the reading, on each batch.
+    pub fn read_day<T: Send + 'static>(
+        &self,
+        stream: usize,
+        day: &Day,
+        ids: &Ids,
+        work: impl Fn(Rows) -> Result<T> + Clone + Send + 'static,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let segments = day.segments().filter(|segment| !segment.ids.is_disjoint(ids));
+        let tasks = segments.map(|segment| {
+            let (files, schema) = (Arc::clone(&self.files), Arc::clone(&self.schemas[stream]));
+            let (wanted, segment, work) = (&segment.ids & ids, Arc::clone(segment), work.clone());
+            move || {
+                let columns: Vec<usize> = (0..schema.fields().len()).collect();
+                segment
+                    .read(&files, &schema, &columns, &wanted, &[])?
+                    .map(|rows| work(rows?))
+                    .collect::<Result<Vec<T>>>()
+            }
+        });
+        self.ordered().run(tasks, |results| results.into_iter().try_for_each(&mut take))
+    }
+
+    /// Sends rows through the dataflow that the ledger has already accounted for.
+    pub fn slices(&self) -> Slices<'_> {
+        Slices { core: self, feeds: Vec::new(), rows: 0 }
+    }
+
+    /// Brings a day of a stream in the dataflow from one state to another. `sign` says in which views.
+    pub fn send_difference(&self, stream: usize, before: &Day, after: &Day, sign: fn(i8) -> Weight) -> Result<()> {
+        let (old, new, mut slices) = (before.flowing(), after.flowing(), self.slices());
+        for (day, ids, weight) in [(before, &old - &new, sign(-1)), (after, &new - &old, sign(1))] {
+            self.read_day(stream, day, &ids, Ok, |rows| slices.push(Feed { stream, weight, rows }))?;
+        }
+        slices.flush()
+    }
+
+    pub fn stop(&self) {
+        self.failure.close();
+        self.ledger.lock().close();
+        self.applier.stop();
+        self.cluster.stop();
+    }
+}
+
+/// A change to both views.
+pub fn everywhere(sign: i8) -> Weight {
+    Weight { live: sign, corrected: sign }
+}
+
+/// A change to the view that is being staged.
+pub fn staged(sign: i8) -> Weight {
+    Weight { live: 0, corrected: sign }
+}
+
+/// Gathers feeds into steps of a moderate size.
+pub struct Slices<'a> {
+    core: &'a Core,
+    feeds: Vec<Feed>,
+    rows: usize,
+}
+
+impl Slices<'_> {
+    pub fn push(&mut self, feed: Feed) -> Result<()> {
+        self.rows += feed.rows.ids.len();
+        self.feeds.push(feed);
+        if self.rows >= SLICE_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    /// Returns when the dataflow has all that was pushed.
+    pub fn flush(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.rows) > 0 {
+            self.core.applier.submit(Step { feeds: std::mem::take(&mut self.feeds), ..Step::default() }).wait()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! What of a pipeline the store depends on, and so what a changed pipeline file means for it.
+
+use std::collections::BTreeMap;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::pieces::Shelf;
+use crate::cluster::Layout;
+use crate::pipeline::{Pipeline, Rollup, RollupSource, Stream};
+use crate::store::{Catalog, Definition, RollupState};
+use crate::{Error, Result};
+
+fn digest(text: &str) -> String {
+    format!("{:032x}", xxh3_128(text.as_bytes()))
+}
+
+/// What a stream's stored rows depend on, in words that an error can show.
+fn stored_form(pipeline: &Pipeline, stream: &Stream) -> String {
+    let columns: Vec<_> = stream.columns.iter().map(|column| format!("{} {}", column.name, column.kind)).collect();
+    format!("({}) by days of {} in {}", columns.join(", "), stream.columns[stream.time].name, pipeline.timezone.name())
+}
+
+/// What decides which of a stream's rows stand.
+fn standing_form(stream: &Stream) -> String {
+    format!("{} id {:?} within {}", stream.name, stream.id, stream.repeats_within.unwrap_or(-1))
+}
+
+/// The streams whose rows a rollup counts.
+fn sources(pipeline: &Pipeline, rollup: &Rollup) -> Vec<usize> {
+    match rollup.source {
+        RollupSource::Stream(stream) => vec![stream],
+        RollupSource::Events(session) => {
+            pipeline.sessions[session].members.iter().map(|member| member.stream).collect()
+        }
+    }
+}
+
+fn rollup_signature(pipeline: &Pipeline, rollup: &Rollup) -> String {
+    let mut parts = vec![rollup.sql.replace("\r\n", "\n").trim().to_owned(), rollup.lanes.to_string()];
+    for stream in sources(pipeline, rollup).into_iter().map(|stream| &pipeline.streams[stream]) {
+        parts.extend([stored_form(pipeline, stream), standing_form(stream)]);
+    }
+    if let RollupSource::Events(session) = rollup.source {
+        let session = &pipeline.sessions[session];
+        parts.extend(
+            session.members.iter().map(|member| format!("{:?} {} {}", member.key, member.within, session.early)),
+        );
+    }
+    digest(&parts.join("\n"))
+}
+
+/// The definition under which to run a store. Fails if its stored rows do not fit the pipeline.
+pub fn define(layout: &Layout, catalog: &Catalog) -> Result<Definition> {
+    let (pipeline, old) = (&*layout.pipeline, &catalog.definition);
+    let (mut tables, mut rollups) = (old.tables.clone(), BTreeMap::new());
+    for stream in &pipeline.streams {
+        let form = stored_form(pipeline, stream);
+        for table in Shelf::ALL.map(|shelf| shelf.table(&stream.name)) {
+            let has_rows = catalog.tables.get(&table).is_some_and(|table| !table.days.is_empty());
+            // Rejected rows have columns of their own.
+            let fits = |stored: &String| *stored == form || !has_rows || table == Shelf::Rejected.table(&stream.name);
+            if let Some(stored) = tables.insert(table.clone(), form.clone()).filter(|stored| !fits(stored)) {
+                return Err(Error::Pipeline(format!(
+                    "the store has rows of the stream `{}` as {stored}, and the pipeline says {form}. A stream's columns \
+                     and time zone cannot change yet: put them back, give the stream a new name, or use a new store",
+                    stream.name
+                )));
+            }
+        }
+    }
+    for rollup in &pipeline.rollups {
+        let signature = rollup_signature(pipeline, rollup);
+        let kept = old.rollups.get(&rollup.name).filter(|state| state.signature == signature).cloned();
+        let tables =
+            || sources(pipeline, rollup).into_iter().filter_map(|s| catalog.tables.get(&pipeline.streams[s].name));
+        let since =
+            tables().any(|table| table.horizon.is_some()).then(|| tables().filter_map(|table| table.line).max());
+        rollups
+            .insert(rollup.name.clone(), kept.unwrap_or(RollupState { signature, since: since.flatten(), line: None }));
+    }
+    let streams: Vec<_> = pipeline.streams.iter().map(|s| (stored_form(pipeline, s), standing_form(s))).collect();
+    let labels: Vec<_> = (0..pipeline.sessions.len()).map(|session| &pipeline.sessions[session].name).collect();
+    let signature = digest(&format!("{streams:?} {labels:?} {}", layout.describe_rows()));
+    Ok(Definition { pipeline: pipeline.text().to_owned(), signature, tables, rollups })
+}

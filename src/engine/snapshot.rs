@@ -1,0 +1,98 @@
+//! Every table at one epoch, as SQL reads it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::scalar::ScalarValue;
+use trueup_dataflows::{Arrangement, keys, lanes};
+
+use super::core::Core;
+use super::system;
+use crate::Result;
+use crate::cluster::{Side, View};
+use crate::query::{Part, Source, StreamScan};
+use crate::store::{Catalog, Ids};
+
+/// What is stored and what the dataflow has made of it. Holding it keeps its files and batches.
+pub struct Snapshot {
+    pub catalog: Arc<Catalog>,
+    pub view: Arc<View>,
+}
+
+/// A snapshot with the means to read it.
+#[derive(Clone)]
+pub struct Reading {
+    pub core: Arc<Core>,
+    pub snapshot: Arc<Snapshot>,
+}
+
+impl Reading {
+    pub fn latest(core: &Arc<Core>) -> Self {
+        Self { core: Arc::clone(core), snapshot: core.applier.snapshot() }
+    }
+
+    pub fn number(&self, arrangement: Arrangement) -> usize {
+        self.core.layout.plan.number(arrangement)
+    }
+
+    /// Shows the id and the data of the live marks of these rows, in ascending order.
+    pub fn marks_of(&self, marks: Arrangement, ids: &Ids, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
+        let (number, view, mut rest) = (self.number(marks), &self.snapshot.view, ids.iter());
+        if view.reports.iter().all(|report| report.updates[number] == 0) {
+            return Ok(());
+        }
+        while let Some(first) = rest.next() {
+            let last = (first | keys::MARK_BITS).min(ids.max().unwrap_or(first));
+            view.for_each_page(number, Side::Live, keys::mark(first)..=keys::mark(last), |page| {
+                page.for_each(|key, data, _| {
+                    if ids.contains(keys::mark(key)) {
+                        visit(keys::mark(key), data);
+                    }
+                })
+            })?;
+            rest.advance_to(last + 1);
+        }
+        Ok(())
+    }
+
+    /// Shows the id, the data and the count of every mark.
+    pub fn all_marks(&self, marks: Arrangement, side: Side, mut visit: impl FnMut(u64, &[u8], i64)) -> Result<()> {
+        self.snapshot.view.for_each_page(self.number(marks), side, 0..=u64::MAX, |page| {
+            page.for_each(|key, data, difference| visit(keys::mark(key), data, lanes::count(difference)))
+        })
+    }
+
+    /// Which of these rows the dataflow holds to be repeats.
+    pub fn repeats_among(&self, ids: &Ids) -> Result<Ids> {
+        let mut repeats = Ids::new();
+        self.marks_of(Arrangement::Repeats, ids, |id, _| _ = repeats.insert(id))?;
+        Ok(repeats)
+    }
+}
+
+impl Source for Reading {
+    fn epoch(&self) -> u64 {
+        self.snapshot.catalog.epoch
+    }
+
+    fn stream(&self, scan: StreamScan) -> Vec<Part> {
+        self.stream_parts(scan)
+    }
+
+    fn stream_rows(&self, stream: usize) -> u64 {
+        let table = self.snapshot.catalog.tables.get(self.core.stream_name(stream));
+        table.map_or(0, |table| table.shown().map(|(_, day)| day.rows()).sum())
+    }
+
+    fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part> {
+        self.rollup_parts(rollup, columns, first)
+    }
+
+    fn system_tables(&self) -> Vec<(&'static str, SchemaRef)> {
+        system::schemas(&self.core.pipeline)
+    }
+
+    fn system(&self, name: &str, columns: &[usize]) -> Vec<Part> {
+        self.system_parts(name, columns)
+    }
+}

@@ -1,0 +1,188 @@
+//! The `system` tables.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use chrono::{DateTime, Utc};
+use datafusion::scalar::ScalarValue;
+use serde::Serialize;
+
+use super::pieces::{Shelf, rejected_schema};
+use super::snapshot::Reading;
+use super::stream_scan::{anonymous, chained};
+use crate::pipeline::{ColumnType, Pipeline};
+use crate::query::{Batches, Part};
+use crate::store::{Job, Segment, StreamChange};
+use crate::{Error, Result};
+
+type Row = Vec<ScalarValue>;
+
+/// The place of `repeats` in `system.days`. It is the one column that costs more than the catalog.
+const REPEATS: usize = 5;
+
+pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
+    use DataType::{Date32 as Date, Int64 as Int, Utf8 as Text};
+    let time = || ColumnType::Timestamp.data_type(pipeline.timezone);
+    let schema = |columns: &[(&str, DataType)]| {
+        Arc::new(Schema::new(
+            columns.iter().map(|(name, kind)| Field::new(*name, kind.clone(), true)).collect::<Vec<_>>(),
+        ))
+    };
+    #[rustfmt::skip]
+    let tables = vec![
+        ("days", schema(&[
+            ("stream", Text), ("day", Date), ("state", Text), ("correction", Text),
+            ("rows", Int), ("repeats", Int), ("shadowed", Int), ("checksum", Text),
+        ])),
+        ("corrections", schema(&[
+            ("id", Text), ("kind", Text), ("state", Text), ("active_days", Int), ("who", Text), ("source", Text),
+            ("first_day", Date), ("last_day", Date), ("submitted", time()), ("finished", time()), ("attempts", Int),
+            ("rows_read", Int), ("added", Int), ("removed", Int), ("error", Text), ("changes", Text),
+        ])),
+        ("rejected", rejected_schema(pipeline)),
+        ("streams", schema(&[
+            ("stream", Text), ("rows", Int), ("filtered", Int), ("rejected", Int), ("files", Int), ("bytes", Int),
+            ("history_starts", Date),
+        ])),
+        ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
+        ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
+    ];
+    tables
+}
+
+fn int(value: impl TryInto<i64>) -> ScalarValue {
+    ScalarValue::Int64(value.try_into().ok())
+}
+
+/// An enum's name as the API spells it.
+fn word(value: impl Serialize) -> ScalarValue {
+    ScalarValue::Utf8(serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)))
+}
+
+impl Reading {
+    pub fn system_parts(&self, name: &str, columns: &[usize]) -> Vec<Part> {
+        let (reading, name, columns) = (self.clone(), name.to_owned(), columns.to_vec());
+        vec![Arc::new(move || {
+            let rows = match name.as_str() {
+                "rejected" => return Ok(reading.rejected(columns.clone())),
+                "days" => reading.days(columns.contains(&REPEATS))?,
+                "corrections" => reading.snapshot.catalog.jobs.iter().map(|job| reading.job(job)).collect(),
+                "streams" => reading.streams(),
+                "rollups" => reading.rollups(),
+                _ => reading.workers(),
+            };
+            Ok(Box::new(std::iter::once(reading.table(&name, &columns, &rows))) as Batches)
+        })]
+    }
+
+    fn table(&self, name: &str, columns: &[usize], rows: &[Row]) -> Result<RecordBatch> {
+        let schema = schemas(&self.core.pipeline).into_iter().find(|table| table.0 == name).map(|table| table.1);
+        let schema = schema.ok_or_else(|| Error::NotFound(format!("there is no table system.{name}")))?;
+        let column = |&column: &usize| -> Result<ArrayRef> {
+            if rows.is_empty() {
+                return Ok(new_empty_array(schema.field(column).data_type()));
+            }
+            let values = ScalarValue::iter_to_array(rows.iter().map(|row| row[column].clone()));
+            values.map_err(|error| Error::Internal(error.to_string()))
+        };
+        anonymous(columns.iter().map(column).collect::<Result<_>>()?, rows.len())
+    }
+
+    fn segments(&self, stream: &str, shelf: Shelf) -> impl Iterator<Item = &Arc<Segment>> + use<'_> {
+        let table = self.snapshot.catalog.tables.get(&shelf.table(stream));
+        table.into_iter().flat_map(|table| table.shown()).flat_map(|(_, day)| day.segments())
+    }
+
+    fn rejected(&self, columns: Vec<usize>) -> Batches {
+        let streams = self.core.pipeline.streams.iter();
+        let segments: Vec<_> =
+            streams.flat_map(|stream| self.segments(&stream.name, Shelf::Rejected)).cloned().collect();
+        let (files, schema) = (Arc::clone(&self.core.files), rejected_schema(&self.core.pipeline));
+        let stored: Vec<usize> = (0..schema.fields().len()).filter(|column| columns.contains(column)).collect();
+        let places: Vec<usize> = columns.iter().map(|column| stored.partition_point(|other| other < column)).collect();
+        let read = move |segment: Arc<Segment>| segment.read(&files, &schema, &stored, &segment.ids, &[]);
+        Box::new(chained(segments.into_iter(), read).map(move |rows| Ok(rows?.batch.project(&places)?)))
+    }
+
+    fn days(&self, with_repeats: bool) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for stream in &self.core.pipeline.streams {
+            let days = self.snapshot.catalog.tables.get(&stream.name).into_iter().flat_map(|table| table.shown());
+            for (number, day) in days.filter(|(_, day)| day.copy().is_some() || !day.live.is_empty()) {
+                let ids = if with_repeats { day.ids() } else { Default::default() };
+                rows.push(vec![
+                    stream.name.as_str().into(),
+                    ScalarValue::Date32(Some(number)),
+                    if day.copy().is_some() { "corrected" } else { "live" }.into(),
+                    day.copy().map(|copy| copy.correction.as_str()).into(),
+                    int(day.rows()),
+                    int(self.repeats_among(&ids)?.union_len(&(&ids & &day.settled))),
+                    int(day.copy().map_or(0, |_| day.live_rows())),
+                    format!("{:016x}", day.checksum()).into(),
+                ]);
+            }
+        }
+        Ok(rows)
+    }
+
+    fn job(&self, job: &Job) -> Row {
+        let zone = self.core.pipeline.timezone.name();
+        let time = |time: Option<DateTime<Utc>>| {
+            ScalarValue::TimestampMicrosecond(time.map(|time| time.timestamp_micros()), Some(zone.into()))
+        };
+        let total =
+            |rows: fn(&StreamChange) -> u64| int(job.changes.iter().flat_map(|c| &c.streams).map(rows).sum::<u64>());
+        vec![
+            job.id.as_str().into(),
+            word(job.kind),
+            word(job.state),
+            int(self.snapshot.catalog.days_of(&job.id).len()),
+            job.who.as_str().into(),
+            job.source.as_str().into(),
+            ScalarValue::Date32(Some(job.first_day.to_epoch_days())),
+            ScalarValue::Date32(Some(job.last_day.to_epoch_days())),
+            time(Some(job.submitted)),
+            time(job.finished),
+            int(job.attempts),
+            int(job.rows_read),
+            total(|change| change.added),
+            total(|change| change.removed),
+            ScalarValue::Utf8(job.error.as_ref().map(Error::to_string)),
+            ScalarValue::Utf8(serde_json::to_string(&job.changes).ok()),
+        ]
+    }
+
+    fn streams(&self) -> Vec<Row> {
+        let row = |(number, stream): (usize, &crate::pipeline::Stream)| {
+            let count = |shelf| int(self.segments(&stream.name, shelf).map(|segment| segment.ids.len()).sum::<u64>());
+            let files = || self.segments(&stream.name, Shelf::Rows).filter_map(|segment| segment.file());
+            vec![
+                stream.name.as_str().into(),
+                int(crate::query::Source::stream_rows(self, number)),
+                count(Shelf::Filtered),
+                count(Shelf::Rejected),
+                int(files().count()),
+                int(files().map(|file| file.size).sum::<u64>()),
+                ScalarValue::Date32(self.snapshot.catalog.tables.get(&stream.name).and_then(|table| table.line)),
+            ]
+        };
+        self.core.pipeline.streams.iter().enumerate().map(row).collect()
+    }
+
+    fn rollups(&self) -> Vec<Row> {
+        let rollups = self.snapshot.catalog.definition.rollups.iter();
+        rollups
+            .map(|(name, state)| vec![name.as_str().into(), ScalarValue::Date32(state.since.max(state.line))])
+            .collect()
+    }
+
+    fn workers(&self) -> Vec<Row> {
+        let (view, mut rows) = (&self.snapshot.view, Vec::new());
+        for (worker, report) in view.reports.iter().enumerate() {
+            let process = worker / view.workers_in_a_process();
+            rows.push(vec![int(worker), int(process), int(report.hot_bytes), int(report.runs), int(report.cold_bytes)]);
+        }
+        rows
+    }
+}

@@ -1,0 +1,279 @@
+//! One input's way in: blocks are decoded side by side, gathered into groups, and committed in order.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::core::Core;
+use super::ledger::Appended;
+use super::pieces::Group;
+use crate::decode::{Block, Mark, Origin, Reader, absent_columns};
+use crate::parallel::{Claim, Ordered};
+use crate::store::{Counts, Receipt};
+use crate::{Error, Result};
+
+/// An input that trickles in is committed at least this often, as blocks of it arrive.
+const LONGEST_GATHERING: Duration = Duration::from_secs(2);
+const MOST_UNDECLARED_NAMES: usize = 256;
+
+/// How a write is kept from counting twice.
+#[derive(Clone, Debug)]
+pub enum Once {
+    /// Not at all. The write is all or nothing, and limited in size.
+    No,
+    /// By an idempotency key. The write is all or nothing, and limited in size.
+    Key(String),
+    /// As a file of any size, known by its content. Written again it adds only what it has gained, and
+    /// after a failure it resumes.
+    Content,
+}
+
+/// What became of a write.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Written {
+    /// Queries at this epoch or later see it.
+    pub epoch: u64,
+    /// Rows stored, shadowed ones included.
+    pub accepted: u64,
+    pub rejected: u64,
+    /// Rows of a corrected day, which count only after an undo.
+    pub shadowed: u64,
+    /// Rows that `where` left out.
+    pub filtered: u64,
+    /// Records that had been written before.
+    pub skipped: u64,
+    /// Why the first few rows were rejected.
+    pub reasons: Vec<String>,
+    /// Declared columns that no row had.
+    pub notes: Vec<String>,
+}
+
+/// What only one thing may do at a time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// Write under this receipt.
+    Receipt(u128),
+    /// Hold more than a group of an all-or-nothing write.
+    LargeRequest,
+    /// Stage a correction, or change what it would be compared with.
+    Staging,
+}
+
+/// A decoded block.
+struct Sorted {
+    group: Group,
+    mark: Mark,
+    present: Vec<bool>,
+    undeclared: Vec<String>,
+}
+
+/// The group that is being gathered, and those that are on their way.
+struct Writer<'a> {
+    core: &'a Arc<Core>,
+    stream: usize,
+    /// The receipt's name, for a file.
+    file: Option<u128>,
+    group: Group,
+    marks: Vec<Mark>,
+    began: Instant,
+    room: Option<Claim<()>>,
+    large: Option<Claim<Turn>>,
+    committing: Ordered<(u64, u64)>,
+    /// Hears when the last group handed over is durable, and disconnects if it failed.
+    previous: Option<crossbeam_channel::Receiver<()>>,
+    /// The counts and reasons of the groups handed over.
+    total: Group,
+    epoch: u64,
+    present: Vec<bool>,
+    undeclared: Vec<String>,
+}
+
+impl Core {
+    pub fn write(self: &Arc<Self>, stream: usize, origin: Origin, once: &Once, input: impl Read) -> Result<Written> {
+        self.failure.check()?;
+        let name: Arc<str> = origin.name.as_str().into();
+        let mut reader = Reader::open(&self.pipeline, stream, origin, input, &self.scratch)?;
+        let hash = |kind: u8, bytes: &[u8]| {
+            xxh3_128_with_seed(&[self.stream_name(stream).as_bytes(), &[kind], bytes].concat(), self.seed)
+        };
+        let (file, key) = match once {
+            Once::No => (None, None),
+            Once::Key(key) => (None, Some(hash(0, key.as_bytes()))),
+            Once::Content => (Some(hash(1, &reader.head().to_le_bytes())), None),
+        };
+        let _turn = file.or(key).map(|receipt| self.turns.claim(Turn::Receipt(receipt)));
+        if let Some((body, counts)) = key.and_then(|key| self.ledger.receipts.lock().key(key)) {
+            return self.written_before(&mut reader, body, counts);
+        }
+        let mut skipped = 0;
+        if let Some(file) = file {
+            let known: Vec<_> =
+                self.ledger.receipts.lock().prefixes(file).iter().map(|&(end, hash)| Mark { end, hash }).collect();
+            skipped = reader.skip_known(&known)?;
+        }
+
+        let (mut writer, mut decoding) = (Writer::new(self, stream, file), self.ordered());
+        let decode = |block: Block| {
+            let (core, name) = (Arc::clone(self), Arc::clone(&name));
+            move || {
+                let (mark, mut decoded) = (block.mark(), block.decode()?);
+                let (present, undeclared) =
+                    (std::mem::take(&mut decoded.present), std::mem::take(&mut decoded.undeclared));
+                Ok(Sorted { group: core.group(stream, &name, decoded)?, mark, present, undeclared })
+            }
+        };
+        let mut last = reader.next_block()?;
+        while let Some(next) = if last.is_some() { reader.next_block()? } else { None } {
+            writer.reserve();
+            if let Some(sorted) = last.replace(next).map(|block| decoding.push(decode(block))).transpose()?.flatten() {
+                writer.take(sorted)?;
+            }
+        }
+        // The last block is decoded here, so that a small write changes threads as little as it can.
+        let last = last.map(|block| decode(block)()).transpose()?;
+        while let Some(sorted) = decoding.next()? {
+            writer.take(sorted)?;
+        }
+        last.map(|sorted| writer.take(sorted)).transpose()?;
+        writer.finish(key).map(|written| Written { skipped, ..written })
+    }
+
+    /// The answer to a request whose key has been seen, provided that it is the same request.
+    fn written_before(&self, reader: &mut Reader<impl Read>, body: u128, counts: Counts) -> Result<Written> {
+        let mut hash = 0;
+        while let Some(block) = reader.next_block()? {
+            hash = block.mark().hash;
+        }
+        if hash != body {
+            let message = "this Idempotency-Key was used for another body; give each request a key of its own";
+            return Err(Error::Refused(message.to_owned()));
+        }
+        Ok(written(self.settled_epoch()?, counts))
+    }
+
+    /// Waits until all that is committed is visible.
+    fn settled_epoch(&self) -> Result<u64> {
+        let visible = self.ledger.lock().publish(Vec::new(), crate::cluster::Command::None);
+        Ok(visible.wait()?.catalog.epoch)
+    }
+
+    fn commit_group(
+        self: &Arc<Self>,
+        stream: usize,
+        group: Group,
+        receipt: Option<Receipt>,
+        first: impl FnOnce() -> Result<()>,
+    ) -> Result<Appended> {
+        let pieces = group.heaps.into_iter().map(|((shelf, day), heap)| self.piece(stream, shelf, day, heap, true));
+        let pieces = pieces.collect::<Result<_>>()?;
+        first()?;
+        self.make_room_in_log()?;
+        self.ledger.append(pieces, receipt)
+    }
+}
+
+fn written(epoch: u64, Counts { accepted, rejected, shadowed, filtered }: Counts) -> Written {
+    Written { epoch, accepted, rejected, shadowed, filtered, ..Written::default() }
+}
+
+impl<'a> Writer<'a> {
+    fn new(core: &'a Arc<Core>, stream: usize, file: Option<u128>) -> Self {
+        Self {
+            core,
+            stream,
+            file,
+            group: Group::default(),
+            marks: Vec::new(),
+            began: Instant::now(),
+            room: None,
+            large: None,
+            committing: Ordered::new(&core.runtime, core.budget.groups),
+            previous: None,
+            total: Group::default(),
+            epoch: 0,
+            present: Vec::new(),
+            undeclared: Vec::new(),
+        }
+    }
+
+    /// Waits for room for a group. This is what slows a source down.
+    fn reserve(&mut self) {
+        if self.room.is_none() {
+            (self.room, self.began) = (Some(self.core.groups.claim(())), Instant::now());
+        }
+    }
+
+    fn take(&mut self, Sorted { group, mark, present, undeclared }: Sorted) -> Result<()> {
+        self.present.resize(present.len(), false);
+        self.present.iter_mut().zip(present).for_each(|(seen, now)| *seen |= now);
+        for name in undeclared {
+            if self.undeclared.len() < MOST_UNDECLARED_NAMES && !self.undeclared.contains(&name) {
+                self.undeclared.push(name);
+            }
+        }
+        self.group.absorb(group);
+        self.marks.push(mark);
+        let (bytes, budget) = (self.group.bytes(), &self.core.budget);
+        if self.file.is_some() {
+            if bytes >= budget.group_bytes || self.began.elapsed() > LONGEST_GATHERING {
+                let task = self.hand_over(None);
+                self.committing.push(task)?.into_iter().for_each(|result| self.count(result));
+                self.began = Instant::now();
+            }
+        } else if bytes > budget.request_bytes {
+            return Err(Error::TooLarge(format!(
+                "the rows of one request may take {} MiB; split it, or send it as a file with `trueup load`",
+                budget.request_bytes >> 20
+            )));
+        } else if bytes > budget.group_bytes && self.large.is_none() {
+            self.large = Some(self.core.turns.claim(Turn::LargeRequest));
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, (epoch, shadowed): (u64, u64)) {
+        self.epoch = self.epoch.max(epoch);
+        self.total.counts.shadowed += shadowed;
+    }
+
+    /// The task that commits the gathered group after the one before it. It gives the epoch and the rows shadowed.
+    fn hand_over(&mut self, key: Option<u128>) -> impl FnOnce() -> Result<(u64, u64)> + Send + use<> {
+        let (mut group, marks) = (std::mem::take(&mut self.group), std::mem::take(&mut self.marks));
+        let (counts, time) = (group.counts, chrono::Utc::now().timestamp());
+        self.total.absorb(Group { counts, reasons: std::mem::take(&mut group.reasons), ..Group::default() });
+        let body = marks.last().map_or(0, |mark| mark.hash);
+        let prefixes = marks.iter().map(|mark| (mark.end, mark.hash)).collect();
+        let receipt = self.file.map(|head| Receipt::File { head, prefixes });
+        let receipt = receipt.or(key.map(|key| Receipt::Key { key, body, time, counts }));
+        let (durable, next) = crossbeam_channel::bounded(1);
+        let (core, stream, room, previous) =
+            (Arc::clone(self.core), self.stream, self.room.take(), self.previous.replace(next));
+        move || {
+            let failed =
+                |_| Error::Unavailable("an earlier part of the file was not written; load it again".to_owned());
+            let in_order = || previous.map_or(Ok(()), |previous| previous.recv().map_err(failed));
+            let Appended { epoch, shadowed, visible } = core.commit_group(stream, group, receipt, in_order)?;
+            _ = durable.send(());
+            visible.wait()?;
+            drop(room);
+            Ok((epoch, shadowed))
+        }
+    }
+
+    fn finish(mut self, key: Option<u128>) -> Result<Written> {
+        let last = (!self.marks.is_empty()).then(|| self.hand_over(key)());
+        while let Some(result) = self.committing.next()? {
+            self.count(result);
+        }
+        last.transpose()?.into_iter().for_each(|result| self.count(result));
+        let epoch = if self.epoch == 0 { self.core.settled_epoch()? } else { self.epoch };
+        let notes = match self.present.is_empty() {
+            true => Vec::new(),
+            false => absent_columns(&self.core.pipeline.streams[self.stream], &self.present, &self.undeclared),
+        };
+        Ok(Written { reasons: std::mem::take(&mut self.total.reasons), notes, ..written(epoch, self.total.counts) })
+    }
+}

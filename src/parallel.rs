@@ -1,0 +1,120 @@
+//! Small tools for blocking code that shares a runtime's threads.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use crate::{Error, Result};
+
+/// Waits for a task from any thread that may block.
+pub fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+    futures::executor::block_on(task).map_err(|error| Error::Internal(error.to_string()))?
+}
+
+/// Runs a few tasks at once, and gives their results in the order in which they were pushed.
+pub struct Ordered<T> {
+    runtime: Handle,
+    at_once: usize,
+    running: VecDeque<JoinHandle<Result<T>>>,
+}
+
+impl<T: Send + 'static> Ordered<T> {
+    pub fn new(runtime: &Handle, at_once: usize) -> Self {
+        Self { runtime: runtime.clone(), at_once: at_once.max(1), running: VecDeque::new() }
+    }
+
+    /// Starts a task. If too many were running, first waits for the oldest and returns its result.
+    pub fn push(&mut self, task: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Option<T>> {
+        let oldest = if self.running.len() >= self.at_once { self.next()? } else { None };
+        self.running.push_back(self.runtime.spawn_blocking(task));
+        Ok(oldest)
+    }
+
+    /// Waits for the oldest task, if there is one.
+    pub fn next(&mut self) -> Result<Option<T>> {
+        self.running.pop_front().map(join).transpose()
+    }
+
+    /// Runs all of `tasks`, handing each result to `take` in order.
+    pub fn run<F: FnOnce() -> Result<T> + Send + 'static>(
+        mut self,
+        tasks: impl IntoIterator<Item = F>,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        for task in tasks {
+            self.push(task)?.map_or(Ok(()), &mut take)?;
+        }
+        while let Some(result) = self.next()? {
+            take(result)?;
+        }
+        Ok(())
+    }
+}
+
+impl<T> Drop for Ordered<T> {
+    /// No task outlives the work that it was part of.
+    fn drop(&mut self) {
+        self.running.drain(..).for_each(|task| _ = join(task));
+    }
+}
+
+/// Lets each name be held a limited number of times at once.
+pub struct Claims<K> {
+    most: usize,
+    held: Mutex<Vec<K>>,
+    released: Condvar,
+}
+
+/// Released when dropped.
+pub struct Claim<K: PartialEq>(Arc<Claims<K>>, K);
+
+impl<K: PartialEq + Clone> Claims<K> {
+    pub fn new(most: usize) -> Arc<Self> {
+        Arc::new(Self { most, held: Mutex::default(), released: Condvar::new() })
+    }
+
+    /// Waits until `name` can be held.
+    pub fn claim(self: &Arc<Self>, name: K) -> Claim<K> {
+        let mut held = self.held.lock();
+        while self.is_full(&held, &name) {
+            self.released.wait(&mut held);
+        }
+        held.push(name.clone());
+        Claim(Arc::clone(self), name)
+    }
+
+    /// Holds `name` if that needs no waiting.
+    pub fn try_claim(self: &Arc<Self>, name: K) -> Option<Claim<K>> {
+        let mut held = self.held.lock();
+        (!self.is_full(&held, &name)).then(|| {
+            held.push(name.clone());
+            Claim(Arc::clone(self), name)
+        })
+    }
+
+    fn is_full(&self, held: &[K], name: &K) -> bool {
+        held.iter().filter(|other| *other == name).count() >= self.most
+    }
+}
+
+impl<K: PartialEq> Drop for Claim<K> {
+    fn drop(&mut self) {
+        let mut held = self.0.held.lock();
+        if let Some(index) = held.iter().position(|name| *name == self.1) {
+            held.swap_remove(index);
+        }
+        self.0.released.notify_all();
+    }
+}
+
+/// Starts a named thread.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<std::thread::JoinHandle<T>> {
+    let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    spawned.map_err(|error| Error::Unavailable(format!("cannot start the thread {name}: {error}")))
+}

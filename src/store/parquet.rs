@@ -1,0 +1,164 @@
+//! Parquet with an encoding chosen for each column, and reads that touch only what they need.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, Scalar};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::{DataType, SchemaRef};
+use bytes::Bytes;
+use parquet::DecodeResult;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataPushDecoder;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::{Files, StoredFile};
+use crate::codec::Rows;
+use crate::{Error, Result};
+
+const SAMPLE_ROWS: usize = 4096;
+const BATCH_ROWS: usize = 8192;
+const PAGE_ROWS: usize = 32 << 10;
+
+/// Whether so many of a column's first values differ that a dictionary would only add work.
+fn is_mostly_distinct(column: &ArrayRef) -> bool {
+    let (sample, mut rows) = (column.slice(0, column.len().min(SAMPLE_ROWS)), Rows::default());
+    if rows.encode(None, &[&sample], sample.len()).is_err() {
+        return true;
+    }
+    // A value that comes only twice, such as the key of two rows, gains nothing from a dictionary either.
+    let mut counts: hashbrown::HashMap<&[u8], usize> = hashbrown::HashMap::new();
+    rows.iter().for_each(|value| *counts.entry(value).or_default() += 1);
+    counts.values().filter(|&&count| count > 2).sum::<usize>() < sample.len() / 8
+}
+
+/// One row group, under zstd. Times and other distinct numbers are stored as deltas, repeating values in a
+/// dictionary. Numbers and times have statistics for each page.
+pub fn write_parquet(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Bytes> {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_max_row_group_row_count(None)
+        .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_dictionary_page_size_limit(4 << 20)
+        .set_write_batch_size(4096);
+    let sample = batches.iter().max_by_key(|batch| batch.num_rows());
+    for (field, column) in schema.fields().iter().zip(sample.map_or(&[][..], RecordBatch::columns)) {
+        let path = || ColumnPath::from(field.name().as_str());
+        let plain = match field.data_type() {
+            DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
+            DataType::Int64 if is_mostly_distinct(column) => Some(Encoding::DELTA_BINARY_PACKED),
+            DataType::Utf8 | DataType::Binary if is_mostly_distinct(column) => Some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
+            _ => None,
+        };
+        if let Some(encoding) = plain {
+            properties = properties.set_column_dictionary_enabled(path(), false).set_column_encoding(path(), encoding);
+        }
+        if matches!(field.data_type(), DataType::Utf8 | DataType::Binary) {
+            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
+        }
+    }
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let write = || {
+        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(schema), options)?;
+        batches.iter().try_for_each(|batch| writer.write(batch))?;
+        writer.into_inner()
+    };
+    write().map(Bytes::from).map_err(|error| Error::Internal(format!("cannot write Parquet: {error}")))
+}
+
+/// A file that [`write_parquet`] made, with its footer read.
+pub struct ParquetFile {
+    files: Arc<Files>,
+    file: Arc<StoredFile>,
+    metadata: ArrowReaderMetadata,
+}
+
+impl ParquetFile {
+    /// Without a `schema`, the columns have the types that the file says.
+    pub fn open(files: &Arc<Files>, file: &Arc<StoredFile>, schema: Option<&SchemaRef>) -> Result<Self> {
+        let unreadable = |error| unreadable(files, file, &error);
+        let mut decoder = ParquetMetaDataPushDecoder::try_new(file.size).map_err(unreadable)?;
+        let mut ranges = Vec::from([file.size.saturating_sub(32 << 10)..file.size; 1]);
+        let metadata = loop {
+            let bytes = files.read(file, &ranges)?;
+            decoder.push_ranges(ranges, bytes).map_err(unreadable)?;
+            match decoder.try_decode().map_err(unreadable)? {
+                DecodeResult::NeedsData(more) => ranges = more,
+                DecodeResult::Data(metadata) => break metadata,
+                DecodeResult::Finished => return Err(files.objects.damaged(&file.name, "has no footer")),
+            }
+        };
+        let options = schema.into_iter().cloned().fold(ArrowReaderOptions::new(), ArrowReaderOptions::with_schema);
+        let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(unreadable)?;
+        Ok(Self { files: Arc::clone(files), file: Arc::clone(file), metadata })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    /// The rows of the pages that may hold values within the bounds; `None` if the file does not say.
+    pub fn rows_within(&self, column: usize, low: Option<&ArrayRef>, high: Option<&ArrayRef>) -> Option<BooleanBuffer> {
+        let (metadata, schema) = (self.metadata.metadata(), self.metadata.schema());
+        let (values, offsets) = (metadata.column_index()?, metadata.offset_index()?);
+        let statistics =
+            StatisticsConverter::try_new(schema.field(column).name(), schema, self.metadata.parquet_schema()).ok()?;
+        let groups: Vec<usize> = (0..metadata.num_row_groups()).collect();
+        let counts = statistics.data_page_row_counts(offsets, metadata.row_groups(), &groups).ok()??;
+        let mut outside = Vec::new();
+        if let Some(low) = low {
+            outside.push(cmp::lt(&statistics.data_page_maxes(values, offsets, &groups).ok()?, &Scalar::new(low)).ok()?);
+        }
+        if let Some(high) = high {
+            outside.push(cmp::gt(&statistics.data_page_mins(values, offsets, &groups).ok()?, &Scalar::new(high)).ok()?);
+        }
+        let mut rows = BooleanBufferBuilder::new(0);
+        for (page, &count) in counts.values().iter().enumerate() {
+            let ruled_out = |test: &BooleanArray| page < test.len() && test.is_valid(page) && test.value(page);
+            rows.append_n(count as usize, !outside.iter().any(ruled_out));
+        }
+        Some(rows.finish()).filter(|rows| rows.len() as i64 == metadata.file_metadata().num_rows())
+    }
+
+    /// These columns, ascending, of the rows that `keep` names.
+    pub fn read(
+        self,
+        columns: &[usize],
+        keep: Option<&BooleanBuffer>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let Self { files, file, metadata } = self;
+        let projection = ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied());
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(metadata)
+            .with_projection(projection)
+            .with_batch_size(BATCH_ROWS);
+        if let Some(keep) = keep {
+            let ranges = keep.set_slices().map(|(start, end)| Range { start, end });
+            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, keep.len()));
+        }
+        let mut decoder = builder.build().map_err(|error| unreadable(&files, &file, &error))?;
+        let mut next = move || loop {
+            let unreadable = |error| unreadable(&files, &file, &error);
+            match decoder.try_decode().map_err(unreadable)? {
+                DecodeResult::NeedsData(ranges) => {
+                    let bytes = files.read(&file, &ranges)?;
+                    decoder.push_ranges(ranges, bytes).map_err(unreadable)?;
+                }
+                DecodeResult::Data(batch) => return Ok(Some(batch)),
+                DecodeResult::Finished => return Ok(None),
+            }
+        };
+        Ok(std::iter::from_fn(move || next().transpose()))
+    }
+}
+
+fn unreadable(files: &Files, file: &StoredFile, error: &ParquetError) -> Error {
+    files.objects.damaged(&file.name, format!("is unreadable ({error})"))
+}
