@@ -108,11 +108,8 @@ fn bad_rows_are_kept_with_their_reasons_and_cost_their_neighbours_nothing() {
     server.run("checkpoint", &[]);
     server.restart().must();
     assert_eq!(server.rows("select count(*), sum(shop) from visits"), json!([[5, 15]]));
-    let rejected = server.client().sql("select * from system.rejected").must().rows;
-    assert_eq!(rejected.len(), bad.len());
-    for line in bad {
-        assert!(rejected.iter().flatten().any(|cell| cell == line), "{line} is not in {rejected:?}");
-    }
+    let rejected = server.rows("select cast(bytes as text) from system.rejected order by origin");
+    assert_eq!(rejected, json!(bad.map(|line| [line])));
     assert_eq!(server.count("system.rejected where origin like '%visits.jsonl%'"), 5);
     assert_eq!(server.count("system.rejected where reason like '%shop%'"), 2);
 }

@@ -19,7 +19,6 @@ fn sql_can_change_nothing_and_read_no_file() {
         "select * into copied from orders",
         "create view copied as select 1",
         "create external table private stored as csv location 'private.csv'",
-        "select * from 'private.csv'",
         "copy orders to 'copied.csv'",
         "explain analyze copy orders to 'copied.csv'",
         "set datafusion.execution.time_zone = 'UTC'",
@@ -27,6 +26,7 @@ fn sql_can_change_nothing_and_read_no_file() {
     ] {
         assert_eq!(failure(server.client().sql(statement)).0, 400, "{statement}");
     }
+    assert_eq!(failure(server.client().sql("select * from 'private.csv'")).0, 404);
     assert_eq!(server.rows("select cents from orders"), json!([[1]]));
     assert!(!server.path("copied.csv").exists());
 }
@@ -86,8 +86,8 @@ fn a_rollup_may_have_250_columns() {
 #[test]
 fn a_query_reads_all_its_tables_at_one_epoch() {
     let server = Trueup::serve(shop::PIPELINE, TWO_PROCESSES);
-    let query = "select (select count(*) from orders), (select count(*) from trip_events), \
-                 (select coalesce(sum(orders), 0) from shop_daily)";
+    let query = "select (select count(*) from orders) as logged, (select count(*) from trip_events) as joined, \
+                 (select coalesce(sum(orders), 0) from shop_daily) as summed";
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             for batch in 0..100 {

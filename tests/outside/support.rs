@@ -75,7 +75,7 @@ impl Trueup {
     /// Runs a command that must succeed. Its words are split at spaces, and then `more` follow as they are.
     #[track_caller]
     pub fn run(&self, command: &str, more: &[&str]) -> Json {
-        serde_json::from_str(&self.cli(&words(&format!("{command} --format json"), more)).must()).must()
+        serde_json::from_str(&self.cli(&words(command, &[more, &["--format", "json"]].concat())).must()).must()
     }
 
     /// Runs a command that must fail, and returns what it said.

@@ -34,7 +34,7 @@ fn a_preview_tells_what_the_correction_then_does() {
     assert!(movers.iter().any(|mover| mover["value"] == "2" && mover["before"] == json!(["2", "2200"])), "{movers:?}");
 
     assert_eq!(server.run(CORRECT, &["copy"])["changes"], preview["changes"]);
-    assert_eq!(server.rows(TAKINGS), json!([[1, 100], [null, 2250]]));
+    assert_eq!(server.rows(TAKINGS), json!([[1, 100], [3, 0], [null, 2250]]));
 }
 
 #[test]
@@ -111,8 +111,9 @@ fn a_range_replaces_each_of_its_days_and_is_undone_as_one() {
 fn readers_see_the_old_day_and_then_the_new_and_nothing_between() {
     let server = shop(TWO_PROCESSES);
     server.client().post_lines("orders", many_orders(10, 100_000).0).must();
-    server.write("orders.jsonl", many_orders(10, 150_000).0.replace("\"v", "\"w"));
-    let query = "select (select sum(cents) from shop_daily), (select count(*) from orders where visit like 'w%')";
+    server.write("orders.jsonl", many_orders(10, 150_000).0.replace(":\"v", ":\"w"));
+    let query = "select (select sum(cents) from shop_daily) as cents, \
+                 (select count(*) from orders where visit like 'w%') as new_orders";
     let mut seen = vec![server.rows(query)];
     std::thread::scope(|scope| {
         let correction = scope.spawn(|| server.run(CORRECT, &["orders.jsonl"]));
