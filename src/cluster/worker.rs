@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
@@ -53,7 +54,8 @@ impl Worker {
         failure: Arc<Failure>,
     ) -> Self {
         failure.wake_me();
-        let mut timely = timely::worker::Worker::new(timely::WorkerConfig::default(), allocator, None);
+        // Without a clock, timely never parks a worker that waits.
+        let mut timely = timely::worker::Worker::new(timely::WorkerConfig::default(), allocator, Some(Instant::now()));
         let since = Rc::new(RefCell::new(vec![i64::MIN; layout.plan.rollups.len()]));
         let expressions = Expressions::new(Arc::clone(&layout), Rc::clone(&since), Arc::clone(&failure));
         let dataflow = Dataflow::new(&mut timely, layout.plan.clone(), setup.seed, Box::new(expressions));
