@@ -119,7 +119,16 @@ impl Engine {
         let (pipeline, handle) = (Arc::new(pipeline), runtime.handle().clone());
         let spill = cache.join(core::SCRATCH);
         let queries = Queries::new(Arc::clone(&pipeline), handle.clone(), budget.query_bytes, &spill, budget.threads)?;
-        let core = recovery::open(pipeline, &data, &cache, budget, handle)?;
+        let open = || recovery::open(Arc::clone(&pipeline), &data, &cache, budget, handle.clone());
+        let core = open().or_else(|error| {
+            if !error.is_retryable() {
+                return Err(error);
+            }
+            // Damage shows only as it is read. Where one run has it others may, so all are made again.
+            tracing::warn!("{error}; opening the store without the cache");
+            _ = std::fs::remove_dir_all(cache.join(core::RUNS));
+            open()
+        })?;
         let running = Running {
             core: Arc::clone(&core),
             queries,

@@ -32,8 +32,8 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 pub(super) struct Arguments {
     /// The pipeline file.
     pipeline: PathBuf,
-    /// The store: a folder or an s3:// URL.
-    #[arg(long, value_name = "DIR_OR_URL", default_value = "trueup-data")]
+    /// The folder of the store.
+    #[arg(long, value_name = "DIR", default_value = "trueup-data")]
     data: String,
     /// A loopback address and port.
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]

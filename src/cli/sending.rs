@@ -46,10 +46,6 @@ impl Outgoing {
         Ok(Arc::new(Self { file, path: path.into(), length, bar: bar.clone(), sent: AtomicU64::new(0) }))
     }
 
-    pub fn length(&self) -> Option<u64> {
-        self.length
-    }
-
     pub fn repeat(&self) -> Repeat {
         if self.length.is_some() { Repeat::Safe } else { Repeat::Never }
     }

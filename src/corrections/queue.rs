@@ -105,7 +105,7 @@ impl Queue {
             _ => match job.same_as {
                 Some(earlier) => format!("changed nothing, since it is the same as {earlier}; undo that one"),
                 None if job.changes.is_empty() => "changed nothing, so there is nothing to undo".into(),
-                None => "is undone already".into(),
+                None => "is no longer active: it was undone or purged, or its days are past retention".into(),
             },
         };
         Err(Error::Refused(format!("{id} {why}")))

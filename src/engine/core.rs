@@ -25,6 +25,8 @@ use crate::store::{Day, Files, Ids, Rows};
 
 /// The folder in the cache for temporary files.
 pub const SCRATCH: &str = "scratch";
+/// The folder in the cache for runs.
+pub const RUNS: &str = "runs";
 
 /// Stored rows go through the dataflow this many at a time, so that live rows get their turn in between.
 const SLICE_ROWS: usize = 128 << 10;

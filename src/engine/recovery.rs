@@ -12,7 +12,7 @@ use trueup_dataflows::Arrangement;
 use super::applier::Applier;
 use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
-use super::core::{Core, SCRATCH, everywhere};
+use super::core::{Core, RUNS, SCRATCH, everywhere};
 use super::ledger::{Backlog, Book, Ledger};
 use super::{definition, retention};
 use crate::Result;
@@ -37,7 +37,7 @@ pub fn open(pipeline: Arc<Pipeline>, data: &Path, cache: &Path, budget: Budget, 
 
     let (failure, catalog) = (Arc::new(Failure::default()), Arc::new(catalog));
     let Budget { processes, workers, hot_bytes, .. } = budget;
-    let runs = cache.join("runs");
+    let runs = cache.join(RUNS);
     let setup =
         Setup { pipeline: pipeline.text().to_owned(), seed: checkpoint.seed, processes, workers, hot_bytes, runs };
     let cluster = Arc::new(Cluster::start(&setup, Arc::clone(&layout), &failure)?);
