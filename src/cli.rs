@@ -66,6 +66,8 @@ enum ClientCommand {
     Jobs(jobs::Arguments),
     /// Move all accepted rows from the log to Parquet.
     Checkpoint,
+    /// Delete the corrections that newer ones have replaced. An undo then goes back to the live rows.
+    Purge,
     /// Write a table as Parquet, in a folder for each day.
     Export(export::Arguments),
 }
@@ -110,12 +112,15 @@ impl ClientCommand {
             Self::Undo(arguments) => correct::undo(client, format, arguments).await,
             Self::Jobs(arguments) => jobs::run(client, format, arguments).await,
             Self::Export(arguments) => export::run(client, format, arguments).await,
-            Self::Checkpoint => {
-                let answer: Value = client.ask(Repeat::Safe, || Ok(client.post(&["checkpoint"]))).await?;
-                output::print_result(format, &answer, &Table::of_object(&answer))
-            }
+            Self::Checkpoint => post_and_print(client, format, "checkpoint").await,
+            Self::Purge => post_and_print(client, format, "purge").await,
         }
     }
+}
+
+async fn post_and_print(client: &Client, format: Format, path: &str) -> Result<()> {
+    let answer: Value = client.ask(Repeat::Safe, || Ok(client.post(&[path]))).await?;
+    output::print_result(format, &answer, &Table::of_object(&answer))
 }
 
 fn start_log(default: &str) {

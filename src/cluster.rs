@@ -11,6 +11,7 @@ mod feed;
 pub mod groups;
 mod layout;
 mod member;
+mod memory;
 mod network;
 mod node;
 mod protocol;
@@ -37,6 +38,7 @@ use crate::{Error, Result};
 
 pub struct Cluster {
     node: Node,
+    workers: usize,
     members: Arc<[Member]>,
     /// Members keep the snapshot of a step for as long as its view lives here.
     views: Mutex<(u64, Vec<Weak<View>>)>,
@@ -47,7 +49,12 @@ impl Cluster {
     pub fn start(setup: &Setup, layout: Arc<Layout>, failure: &Arc<Failure>) -> Result<Self> {
         let (members, sockets) = member::launch(setup, failure)?;
         let node = Node::start(setup, 0, sockets, layout, Arc::clone(failure))?;
-        Ok(Self { node, members: members.into(), views: Mutex::default() })
+        Ok(Self { node, workers: setup.processes * setup.workers, members: members.into(), views: Mutex::default() })
+    }
+
+    /// In all processes.
+    pub fn workers(&self) -> usize {
+        self.workers
     }
 
     pub fn cache(&self) -> &Arc<Cache> {

@@ -195,6 +195,11 @@ impl Engine {
         &self.0.core.zone
     }
 
+    /// This process's budget, in bytes.
+    pub(crate) fn memory(&self) -> usize {
+        self.0.core.budget.memory
+    }
+
     /// How many things are worth doing at once.
     pub(crate) fn threads(&self) -> usize {
         self.0.core.budget.threads

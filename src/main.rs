@@ -11,7 +11,7 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 #[allow(unsafe_code)]
 fn keep_freed_memory() {
     // SAFETY: setting an option is unsound only beside other threads, and none has started.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 15_000) };
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, 15_000) };
 }
 
 fn main() -> std::process::ExitCode {

@@ -38,6 +38,19 @@ impl<T: Send + 'static> Ordered<T> {
         self.running.pop_front().map(join).transpose()
     }
 
+    /// The results of all of `tasks`.
+    pub fn collect(
+        self,
+        tasks: impl IntoIterator<Item = impl FnOnce() -> Result<T> + Send + 'static>,
+    ) -> Result<Vec<T>> {
+        let mut results = Vec::new();
+        let keep = |result| {
+            results.push(result);
+            Ok(())
+        };
+        self.run(tasks, keep).map(|()| results)
+    }
+
     /// Runs all of `tasks`, handing each result to `take` in order.
     pub fn run<F: FnOnce() -> Result<T> + Send + 'static>(
         mut self,

@@ -87,13 +87,15 @@ impl Server {
     ) -> Result<()> {
         let broken = |error| Error::Internal(format!("cannot accept connections: {error}"));
         let draining = CancellationToken::new();
+        // From a GiB of memory up, more room would only queue further in.
+        let room = (engine.memory() >> 20).min(1024);
         let shared = Shared {
             engine,
             corrections,
             draining: draining.clone(),
-            writes: Turns::new("writes", 128, 32),
-            files: Turns::new("files", 64, 8),
-            queries: Turns::new("queries", 32, 1),
+            writes: Turns::new("writes", room / 8, 32),
+            files: Turns::new("files", room / 16, 8),
+            queries: Turns::new("queries", room / 32, 1),
         };
         let listener = tokio::net::TcpListener::from_std(self.listener).map_err(broken)?;
         // This fails only on a connection that is gone already.
@@ -119,6 +121,7 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/streams/{name}", post(streams::write))
         .route("/v1/sql", post(sql::query))
         .route("/v1/checkpoint", post(checkpoint))
+        .route("/v1/purge", post(purge))
         .route("/v1/uploads", post(jobs::upload))
         .route("/v1/corrections", post(jobs::correct))
         .route("/v1/corrections/{id}/undo", post(jobs::undo))
@@ -138,6 +141,11 @@ async fn health(State(shared): State<Arc<Shared>>) -> Json<Value> {
 async fn checkpoint(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Failure> {
     let epoch = blocking(move || shared.engine.checkpoint()).await?;
     Ok(Json(json!({ "epoch": epoch })))
+}
+
+async fn purge(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Failure> {
+    let days = blocking(move || shared.engine.purge()).await?;
+    Ok(Json(json!({ "days": days })))
 }
 
 async fn no_such_path(uri: Uri, body: Body) -> Failure {

@@ -9,26 +9,62 @@ use crate::lanes::Adder;
 use crate::parcel::{Columns, Parcel, Updates};
 use crate::trace::Contents;
 
-/// Sorts updates by key and data, and adds up equal ones. Only keys and positions move until the end.
-fn sort(parts: &[Columns<'_>], filtered: bool) -> Option<Slice> {
-    let mut order: Vec<(u64, u32, u32)> = Vec::with_capacity(parts.iter().map(|part| part.keys.len()).sum());
-    for (number, part) in parts.iter().enumerate() {
-        order.extend(part.keys.iter().zip(0..).map(|(&key, index)| (key, number as u32, index)));
-    }
-    order.sort_unstable_by_key(|&(key, ..)| key);
+/// Records are fetched this many ahead of being copied.
+const AHEAD: usize = 256;
 
+/// An update's key, its part, and its place in that part.
+type Place = (u64, u32, u32);
+
+/// The places of all updates by key. Keys are hashes, so one pass on their high bits leaves little to sort.
+fn order_by_key(parts: &[Columns<'_>]) -> Vec<Place> {
+    let keys = || parts.iter().flat_map(|part| part.keys).copied();
+    let (count, least, most) =
+        keys().fold((0_usize, u64::MAX, 0), |(n, low, high), key| (n + 1, low.min(key), high.max(key)));
+    let bits = count.max(2).ilog2().min(16);
+    let shift = (64 - most.saturating_sub(least).leading_zeros()).saturating_sub(bits);
+    let bucket = |key: u64| ((key - least) >> shift) as usize;
+    let mut ends = vec![0_u32; 1 << bits];
+    keys().for_each(|key| ends[bucket(key)] += 1);
+    ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    let mut order = vec![Place::default(); count];
+    for (part, number) in parts.iter().zip(0..) {
+        for (&key, index) in part.keys.iter().zip(0..) {
+            let end = &mut ends[bucket(key)];
+            order[*end as usize] = (key, number, index);
+            *end += 1;
+        }
+    }
+    let mut start = 0;
+    for end in ends {
+        order[start..end as usize].sort_unstable_by_key(|place| place.0);
+        start = end as usize;
+    }
+    order
+}
+
+/// Sorts updates by key and data, and adds up equal ones. Only keys and places move until the end.
+fn sort(parts: &[Columns<'_>], filtered: bool) -> Option<Slice> {
+    let order = order_by_key(parts);
+    let encoded = |&(_, part, index): &Place| parts[part as usize].encoded(index as usize);
     let mut builder = Builder::in_memory(order.len(), parts.iter().map(|part| part.records.len()).sum(), filtered);
-    // Finding every record first lets those cache misses overlap.
-    let mut records: Vec<Record<'_>> =
-        order.iter().map(|&(_, part, at)| parts[part as usize].record(at as usize)).collect();
-    let (mut adder, mut rest) = (Adder::default(), &mut records[..]);
+    let (mut adder, mut records, mut unfetched, mut fetched) = (Adder::default(), Vec::new(), order.chunks(AHEAD), 0);
     for same_key in order.chunk_by(|a, b| a.0 == b.0) {
-        let (key, records);
-        (key, (records, rest)) = (same_key[0].0, rest.split_at_mut(same_key.len()));
-        if let [record] = records {
-            builder.push(key, *record);
+        if fetched <= 0 {
+            // Nothing waits for these loads, so their cache misses overlap.
+            let touch = |record: &[u8]| record[0] ^ record[record.len() / 2] ^ record[record.len() - 1];
+            std::hint::black_box(
+                unfetched.next().unwrap_or_default().iter().map(encoded).map(touch).fold(0, |a, b| a ^ b),
+            );
+            fetched += AHEAD as isize;
+        }
+        fetched -= same_key.len() as isize;
+        let key = same_key[0].0;
+        if let [place] = same_key {
+            builder.push_encoded(key, encoded(place));
             continue;
         }
+        records.clear();
+        records.extend(same_key.iter().map(encoded).map(Record::parse));
         records.sort_unstable_by_key(|record| record.data);
         for equal in records.chunk_by(|a, b| a.data == b.data) {
             let difference = adder.sum(equal.iter().map(|record| record.difference));

@@ -69,10 +69,13 @@ pub(crate) struct Adder {
 
 impl Adder {
     #[inline]
-    pub fn sum<'a>(&mut self, differences: impl IntoIterator<Item = &'a [u8]>) -> &[u8] {
+    pub fn sum<'a>(&'a mut self, mut differences: impl ExactSizeIterator<Item = &'a [u8]>) -> &'a [u8] {
+        if differences.len() == 1 {
+            return differences.next().unwrap_or_default();
+        }
         self.total.clear();
         self.encoded.clear();
-        differences.into_iter().for_each(|difference| add(&mut self.total, difference));
+        differences.for_each(|difference| add(&mut self.total, difference));
         encode(&self.total, &mut self.encoded);
         &self.encoded
     }
@@ -92,6 +95,6 @@ mod tests {
     #[test]
     fn opposites_cancel_to_no_bytes() {
         assert_eq!(count(ONE), 1);
-        assert!(Adder::default().sum([ONE, &[1]]).is_empty());
+        assert!(Adder::default().sum([ONE, &[1]].into_iter()).is_empty());
     }
 }

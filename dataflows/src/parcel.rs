@@ -47,9 +47,9 @@ pub(crate) struct Columns<'a> {
 
 impl<'a> Columns<'a> {
     #[inline]
-    pub fn record(&self, index: usize) -> Record<'a> {
+    pub fn encoded(&self, index: usize) -> &'a [u8] {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        Record::parse(&self.records[start as usize..self.ends[index] as usize])
+        &self.records[start as usize..self.ends[index] as usize]
     }
 }
 

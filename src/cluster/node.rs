@@ -14,7 +14,7 @@ use super::member::Sockets;
 use super::protocol::{Command, Persisted, Setup};
 use super::view::Shard;
 use super::worker::{Order, Pending, Worker};
-use super::{Cache, Failure, Feed, Layout};
+use super::{Cache, Failure, Feed, Layout, memory};
 use crate::store::RunRef;
 use crate::{Error, Result, parallel};
 
@@ -40,6 +40,7 @@ impl Node {
         failure: Arc<Failure>,
     ) -> Result<Self> {
         let cannot = |error: &dyn std::fmt::Display| Error::Unavailable(format!("cannot start the workers: {error}"));
+        memory::watch(setup.memory, Arc::clone(&failure))?;
         let hooks = Hooks::default();
         let threads = ProcessBuilder::new_typed_vector(setup.workers, hooks.refill.clone(), None);
         let (builders, network) = if setup.processes == 1 {

@@ -18,6 +18,8 @@ pub struct Setup {
     pub processes: usize,
     /// In each process.
     pub workers: usize,
+    /// Each process's budget.
+    pub memory: usize,
     /// For each worker's hot batches.
     pub hot_bytes: usize,
     pub runs: PathBuf,

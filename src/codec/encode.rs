@@ -72,12 +72,14 @@ impl<'a> Values<'a> {
             }
             Self::Text(offsets, bytes) => {
                 let (start, length) = (offsets[row] as usize, (offsets[row + 1] - offsets[row]) as usize);
-                match (bytes[start..].first_chunk::<SLACK>(), out.first_chunk_mut::<SLACK>()) {
-                    (Some(from), Some(to)) if length <= SLACK => *to = from.map(|byte| byte.wrapping_add(1)),
-                    _ => {
-                        out.iter_mut().zip(&bytes[start..][..length]).for_each(|(to, from)| *to = from.wrapping_add(1))
-                    }
+                let (from, mut done) = (&bytes[start..], 0);
+                // No byte of the text is `FF`, so adding to a whole word carries only beyond the text's end.
+                while let (true, Some(word)) = (done < length, from[done..].first_chunk()) {
+                    let word = u128::from_le_bytes(*word).wrapping_add(u128::MAX / 255);
+                    out[done..done + 16].copy_from_slice(&word.to_le_bytes());
+                    done += 16;
                 }
+                (done..length).for_each(|place| out[place] = from[place].wrapping_add(1));
                 out[length] = 0;
                 length + 1
             }

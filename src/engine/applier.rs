@@ -9,9 +9,12 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
 use super::snapshot::Snapshot;
-use crate::cluster::{Cluster, Command, Failure, Feed};
+use crate::cluster::{Cluster, Command, Failure, Feed, View};
 use crate::store::{Catalog, batch_bytes};
 use crate::{Error, Result, parallel};
+
+/// The decoded rows that each worker takes in at once.
+const SLICE_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Step {
@@ -65,7 +68,7 @@ impl Applier {
         let thread = parallel::spawn("applier", move || {
             while let Some((Step { feeds, command, catalog }, waiters)) = next(&queue, step_bytes) {
                 let catalog = catalog.unwrap_or_else(|| Arc::clone(&latest.lock().catalog));
-                let view = failure.check().and_then(|()| cluster.step(feeds, command));
+                let view = failure.check().and_then(|()| in_slices(&cluster, feeds, command));
                 let snapshot =
                     view.map(|view| Arc::new(Snapshot { catalog, view })).map_err(|error| failure.raise(error));
                 if let Ok(snapshot) = &snapshot {
@@ -101,6 +104,20 @@ impl Applier {
         self.steps.lock().take();
         _ = self.thread.lock().take().map(JoinHandle::join);
     }
+}
+
+/// Feeds rows a slice at a time, so that what the workers sort stays in cache and their buffers small.
+fn in_slices(cluster: &Cluster, feeds: Vec<Feed>, command: Command) -> Result<Arc<View>> {
+    let (mut slice, mut bytes) = (Vec::new(), 0);
+    for feed in feeds {
+        if bytes >= SLICE_BYTES * cluster.workers() {
+            cluster.step(std::mem::take(&mut slice), Command::None)?;
+            bytes = 0;
+        }
+        bytes += batch_bytes(&feed.rows.batch);
+        slice.push(feed);
+    }
+    cluster.step(slice, command)
 }
 
 /// Waits for a step, and joins to it those behind it. A command comes after its step's rows, so it ends one.

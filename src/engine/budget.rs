@@ -19,6 +19,7 @@ const MOST_WORKERS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
+    pub memory: usize,
     pub processes: usize,
     pub workers: usize,
     /// For decoding, writing files and queries.
@@ -61,6 +62,7 @@ impl Budget {
         let hot_bytes = (memory / 6 / workers).min(192 * MIB);
         let forced = std::env::var("TRUEUP_HOT_BYTES").ok().and_then(|bytes| bytes.parse().ok());
         Ok(Self {
+            memory,
             processes,
             workers,
             threads: cores.min(groups),

@@ -98,8 +98,6 @@ impl Core {
                 });
             }
         }
-        let mut merges = Vec::new();
-        self.ordered().run(tasks, |merged| Ok(merges.push(merged)))?;
-        Ok(merges)
+        self.ordered().collect(tasks)
     }
 }

@@ -36,10 +36,17 @@ pub fn open(pipeline: Arc<Pipeline>, data: &Path, cache: &Path, budget: Budget, 
     log.delete_strays()?;
 
     let (failure, catalog) = (Arc::new(Failure::default()), Arc::new(catalog));
-    let Budget { processes, workers, hot_bytes, .. } = budget;
+    let Budget { processes, workers, memory, hot_bytes, .. } = budget;
     let runs = cache.join(RUNS);
-    let setup =
-        Setup { pipeline: pipeline.text().to_owned(), seed: checkpoint.seed, processes, workers, hot_bytes, runs };
+    let setup = Setup {
+        pipeline: pipeline.text().to_owned(),
+        seed: checkpoint.seed,
+        processes,
+        workers,
+        memory,
+        hot_bytes,
+        runs,
+    };
     let cluster = Arc::new(Cluster::start(&setup, Arc::clone(&layout), &failure)?);
     let applier =
         Applier::start(Arc::clone(&cluster), Arc::clone(&catalog), budget.group_bytes / 2, Arc::clone(&failure));

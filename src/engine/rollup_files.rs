@@ -78,7 +78,7 @@ impl Core {
                 tasks.push(move || Ok((name, core.write_stretch(rollup, &stretch)?)));
             }
         }
-        self.ordered().run(tasks, |(name, file)| Ok(files.entry(name).or_default().push(file)))?;
+        self.ordered().collect(tasks)?.into_iter().for_each(|(name, file)| files.entry(name).or_default().push(file));
         Ok(files)
     }
 

@@ -174,7 +174,7 @@ impl Reading {
             let reading = self.clone();
             move || reading.live_total(rollup, keys::owned(part, threads), &[])
         };
-        self.core.ordered().run((0..threads).map(share), |lanes| Ok(add(&mut total, &lanes)))?;
+        self.core.ordered().collect((0..threads).map(share))?.iter().for_each(|lanes| add(&mut total, lanes));
         let (before, after) = before_and_after(total, &change);
         let name = |column: usize| declared.schema.field(column).name().clone();
         let by = declared.key_of_column.iter().position(|key| *key == Some(0)).map(name).unwrap_or_default();

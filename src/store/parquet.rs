@@ -20,7 +20,7 @@ use parquet::file::metadata::ParquetMetaDataPushDecoder;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use super::{Files, StoredFile};
+use super::{Files, StoredFile, batch_bytes};
 use crate::codec::Rows;
 use crate::{Error, Result};
 
@@ -54,7 +54,10 @@ pub fn write_parquet(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Byte
         let path = || ColumnPath::from(field.name().as_str());
         let plain = match field.data_type() {
             DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
-            DataType::Int64 if is_mostly_distinct(column) => Some(Encoding::DELTA_BINARY_PACKED),
+            // What cannot be null is a rollup's lanes: small numbers, for which a dictionary is only slower.
+            DataType::Int64 if !field.is_nullable() || is_mostly_distinct(column) => {
+                Some(Encoding::DELTA_BINARY_PACKED)
+            }
             DataType::Utf8 | DataType::Binary if is_mostly_distinct(column) => Some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
             _ => None,
         };
@@ -67,7 +70,11 @@ pub fn write_parquet(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Byte
     }
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
     let write = || {
-        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(schema), options)?;
+        let mut writer = ArrowWriter::try_new_with_options(
+            Vec::with_capacity(batches.iter().map(batch_bytes).sum::<usize>() / 4),
+            Arc::clone(schema),
+            options,
+        )?;
         batches.iter().try_for_each(|batch| writer.write(batch))?;
         writer.into_inner()
     };

@@ -96,3 +96,60 @@ fn a_rollup_forgets_whole_groups_by_its_own_retention() {
     assert_eq!(server.rows(TAKINGS), json!([[null, 2]]));
     assert_eq!(server.count("orders"), 2);
 }
+
+#[test]
+fn a_repeat_stays_one_when_the_row_that_it_repeats_is_gone() {
+    let mut server = Trueup::serve(&for_ever(), TWO_PROCESSES);
+    server.post("visits", &[visit(100, "a", 1), visit(8, "a", 2), visit(8, "b", 3)]);
+    restart_with(&mut server, &with_stream_retention());
+    server.post("orders", &[order(7, "a", 1), order(7, "b", 2)]);
+    let check = |server: &Trueup, takings: Json| {
+        assert_eq!(server.rows(TAKINGS), takings);
+        assert_eq!(server.count("visits where visit = 'a'"), 0);
+    };
+    check(&server, json!([[1, 0], [3, 2], [null, 1]]));
+    assert_eq!(server.rows("select rows, repeats from system.days where stream = 'visits'"), json!([[2, 1]]));
+
+    // Removing the repeat must take nothing from the rollup, since it never gave any.
+    server.start(&["--cache", "empty"]).must();
+    server.write("visits.jsonl", lines(&[visit(8, "b", 4), visit(8, "c", 4)]));
+    server.run(&format!("correct visits.jsonl --day {}", days_ago(8).date_naive()), &[]);
+    check(&server, json!([[1, 0], [4, 2], [null, 1]]));
+}
+
+#[test]
+fn a_new_rollup_says_where_its_history_starts() {
+    let mut server = Trueup::serve(&for_ever(), &[]);
+    server.post("orders", &[order(100, "a", 1), order(15, "a", 10), order(5, "a", 100)]);
+    restart_with(&mut server, &with_stream_retention());
+    let added = "[rollup.all_orders]\nsql = 'select sum(cents) as cents from orders'\n";
+    restart_with(&mut server, &(with_stream_retention() + added));
+
+    assert_eq!(server.rows("select cents from all_orders"), json!([[100]]));
+    assert_eq!(server.rows(TAKINGS), json!([[null, 111]]));
+    let line = server.value("select history_starts from system.streams where stream = 'orders'");
+    assert!((9..=11).any(|age| line == json!(days_ago(age).date_naive())), "{line}");
+    assert_eq!(
+        server.rows("select * from system.rollups order by 1"),
+        json!([["all_orders", line], ["shop_daily", null]])
+    );
+}
+
+#[test]
+fn a_purge_deletes_superseded_corrections_and_changes_no_table() {
+    let server = Trueup::serve(&for_ever(), &[]);
+    server.post("orders", &[order(3, "a", 1)]);
+    let first = server.run(&correction(&server, 3, "a", 10), &[]);
+    let second = server.run(&correction(&server, 3, "a", 100), &[]);
+    let files = || server.value("select files from system.streams where stream = 'orders'");
+    server.run("checkpoint", &[]);
+    assert_eq!(files(), 3);
+
+    assert_eq!(server.run("purge", &[]), json!({ "days": 1 }));
+    assert_eq!((files(), server.rows(TAKINGS)), (json!(2), json!([[null, 100]])));
+    let stored = || server.stored_parquet().iter().filter(|file| file.starts_with(server.data().join("rows"))).count();
+    eventually("the purged rows' file to go", || stored() == 2);
+    assert_mentions(&server.refusal("undo", &[first["id"].as_str().unwrap()]), &["purged"]);
+    server.run("undo", &[second["id"].as_str().unwrap()]);
+    assert_eq!(server.rows(TAKINGS), json!([[null, 1]]));
+}

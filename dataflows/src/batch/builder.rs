@@ -63,6 +63,18 @@ impl<W: Write> Builder<W> {
     #[inline]
     pub fn push(&mut self, key: u64, record: Record<'_>) {
         Record::write(&mut self.records, &[record.data], record.difference);
+        self.close_update(key);
+    }
+
+    /// The same for a record that is encoded already.
+    #[inline]
+    pub(crate) fn push_encoded(&mut self, key: u64, record: &[u8]) {
+        self.records.extend_from_slice(record);
+        self.close_update(key);
+    }
+
+    #[inline]
+    fn close_update(&mut self, key: u64) {
         self.keys.push(key);
         self.ends.push(self.records.len() as u32);
         if self.keys.len() == BLOCK {

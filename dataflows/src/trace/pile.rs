@@ -1,7 +1,7 @@
 //! Hot batches and runs, added together on read, and the few large merges that keep them few.
 //!
 //! Small hot batches merge in place. Large ones do not merge until they go to disk together, and runs
-//! merge eight of a size at a time. All writing happens off the worker's thread.
+//! merge many of a size at a time. All writing happens off the worker's thread.
 
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
@@ -11,6 +11,8 @@ use crate::merge::Merge;
 
 /// How many batches of a size are merged at once.
 const FAN_IN: usize = 8;
+/// The same for runs with filters, which cost a look-up little however many they are.
+const FILTERED_FAN_IN: usize = 24;
 /// Hot batches above this size wait for the disk: merging them would hold up an epoch.
 const LARGEST_HOT_MERGE: usize = 512 << 10;
 /// Runs below this size count as one size.
@@ -66,8 +68,8 @@ fn is_hot(slice: &Slice) -> bool {
 }
 
 /// Takes out the slices of the smallest size of which there are enough to merge.
-fn take_tier(slices: &mut Vec<Slice>, tier: impl Fn(&Slice) -> Option<u32>) -> Option<Vec<Slice>> {
-    let full = |wanted: &u32| slices.iter().filter(|slice| tier(slice) == Some(*wanted)).count() >= FAN_IN;
+fn take_tier(slices: &mut Vec<Slice>, fan_in: usize, tier: impl Fn(&Slice) -> Option<u32>) -> Option<Vec<Slice>> {
+    let full = |wanted: &u32| slices.iter().filter(|slice| tier(slice) == Some(*wanted)).count() >= fan_in;
     let chosen = slices.iter().filter_map(&tier).filter(full).min()?;
     Some(slices.extract_if(.., |slice| tier(slice) == Some(chosen)).collect())
 }
@@ -140,13 +142,14 @@ impl Pile {
             self.push(run);
         }
         let hot_tier = |slice: &Slice| (slice.size() <= LARGEST_HOT_MERGE).then(|| slice.size().max(1).ilog(FAN_IN));
-        while let Some(inputs) = take_tier(&mut self.hot, hot_tier) {
+        while let Some(inputs) = take_tier(&mut self.hot, FAN_IN, hot_tier) {
             let mut builder = Builder::in_memory(0, inputs.iter().map(Slice::size).sum(), self.filtered);
             copy(&inputs, None, &mut builder)?;
             self.hot.extend(builder.seal());
         }
-        let cold_tier = |slice: &Slice| Some((slice.size() / SMALLEST_RUN).checked_ilog(FAN_IN).map_or(0, |t| t + 1));
-        while let Some(inputs) = take_tier(&mut self.cold, cold_tier) {
+        let fan_in = if self.filtered { FILTERED_FAN_IN } else { FAN_IN };
+        let cold_tier = |slice: &Slice| Some((slice.size() / SMALLEST_RUN).checked_ilog(fan_in).map_or(0, |t| t + 1));
+        while let Some(inputs) = take_tier(&mut self.cold, fan_in, cold_tier) {
             self.write(inputs, false, runs);
         }
         Ok(())
