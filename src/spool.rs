@@ -97,6 +97,7 @@ pub(crate) fn split_by_day(rows: &RecordBatch, days: &Date32Array) -> Result<Vec
     for (day, positions) in others {
         parts.push((day, take_record_batch(rows, &UInt32Array::from(positions))?));
     }
+    parts.sort_by_key(|part| part.0);
     Ok(parts)
 }
 

@@ -1,13 +1,4 @@
-//! How one process's memory and cores are shared out.
-//!
-//! | part | share of `--memory` |
-//! | --- | --- |
-//! | rows between decoding and the dataflow | 1/8 |
-//! | the step that the dataflow is working on | about 1/8 |
-//! | hot batches | 1/6 |
-//! | rows that ride in the log until a checkpoint | up to 1/12 |
-//! | a correction's table of the stored day | 1/6 |
-//! | queries | 1/4 |
+//! How one process's memory and cores are shared out. `docs/architecture.md` has the table.
 
 use super::Options;
 use crate::{Error, Result};
