@@ -16,6 +16,7 @@
 mod builder;
 mod filter;
 
+use std::hint::black_box;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -187,6 +188,14 @@ impl Batch {
         Record::parse(self.block(position).raw(position))
     }
 
+    /// Where in a block a key would be if its keys were evenly spread, as hashes nearly are.
+    #[inline]
+    fn guess(&self, block: usize, key: u64) -> usize {
+        let (first, last) = self.extent_keys(block);
+        let share = key.saturating_sub(first) as f32 / (last - first).max(1) as f32;
+        (block * BLOCK + ((share * BLOCK as f32) as usize).min(BLOCK - 1)).min(self.updates - 1)
+    }
+
     /// The first position whose key is not `before`, looking near the position `hint`.
     #[inline]
     fn seek(&self, hint: usize, before: impl Fn(u64) -> bool) -> usize {
@@ -247,6 +256,11 @@ impl Slice {
         Self { batch: Arc::clone(&self.batch), range: clamp(start)..clamp(end.max(start)) }
     }
 
+    /// The parts of some slices with keys in `keys`, where there are any.
+    pub fn restrict_all(slices: &[Self], keys: &RangeInclusive<u64>) -> Vec<Self> {
+        slices.iter().map(|slice| slice.restrict(keys)).filter(|slice| !slice.range.is_empty()).collect()
+    }
+
     /// About how many bytes it covers.
     pub fn size(&self) -> usize {
         (self.batch.bytes.len() as u128 * self.range.len() as u128 / self.batch.updates.max(1) as u128) as usize
@@ -279,7 +293,7 @@ impl Slice {
     /// `keys` ascend, and the batch was built with a filter. An absent key costs one word of the filter.
     pub fn locate(&self, keys: &[u64], mut found: impl FnMut(usize, Range<usize>)) {
         let batch = &*self.batch;
-        let (mut next, mut position, mut passed) = (0, self.range.start, Vec::new());
+        let (mut next, mut block, mut passed, mut guesses) = (0, 0, Vec::new(), Vec::new());
         let (mut page, pages_end) = (batch.blocks(), batch.blocks() + batch.pages);
         while let Some(&least) = keys.get(next) {
             page = gallop(page..pages_end, page, |page| batch.extent_keys(page).1 < least);
@@ -291,16 +305,46 @@ impl Slice {
             next = gallop(start..keys.len(), start, |index| keys[index] <= last);
             // Filtering first, without branches on memory, lets the loads overlap.
             filter::Page::new(batch.extent(page), first, last).select(keys, start..next, &mut passed);
-            for &index in &passed {
-                let key = keys[index];
-                let start = batch.seek(position, |other| other < key).max(self.range.start);
-                position = gallop(start..self.range.end.max(start), start, |position| self.key(position) == key);
-                if start < position {
-                    found(index, start..position);
+            // Likewise for the blocks: each pass fetches what the next will read.
+            guesses.clear();
+            guesses.extend(passed.iter().map(|&index| {
+                block = gallop(block..batch.blocks() - 1, block, |block| batch.extent_keys(block).1 < keys[index]);
+                batch.guess(block, keys[index])
+            }));
+            black_box(
+                guesses
+                    .iter()
+                    .fold(0, |all, &guess| all ^ self.key(guess) ^ batch.block(guess).raw(guess).len() as u64),
+            );
+            for (&index, guess) in passed.iter().zip(&mut guesses) {
+                let (key, block) = (keys[index], batch.block(*guess));
+                let first = *guess / BLOCK * BLOCK;
+                let start = gallop(first..first + block.keys.len(), *guess, |position| block.key(position) < key);
+                let start = start.max(self.range.start);
+                let end = gallop(start..self.range.end.max(start), start, |position| self.key(position) == key);
+                if start < end {
+                    *guess = start;
+                    found(index, start..end);
                 }
             }
+            black_box(guesses.iter().fold(0, |all, &position| all ^ touch(batch.block(position).raw(position))));
         }
     }
+
+    /// The last key of the first `updates` or so of some slices together, if they have more.
+    pub fn cut(slices: &[Self], updates: usize) -> Option<u64> {
+        let total: usize = slices.iter().map(|slice| slice.range.len()).sum();
+        // No slice gives more than its share, or than a few.
+        let share = |slice: &Self| (slice.range.len() * updates / total).max(updates / slices.len() / 2);
+        let ends = slices.iter().filter_map(|slice| Some(slice.key(slice.range.clone().nth(share(slice))?)));
+        if total > updates { ends.min() } else { None }
+    }
+}
+
+/// Loads the cache lines of a short record.
+#[inline]
+pub(crate) fn touch(record: &[u8]) -> u8 {
+    [0, record.len() / 2, record.len().wrapping_sub(1)].iter().fold(0, |all, &at| all ^ record.get(at).unwrap_or(&0))
 }
 
 #[cfg(test)]

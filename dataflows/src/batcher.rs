@@ -4,7 +4,7 @@ use differential_dataflow::batcher::{Batcher, Extract};
 use timely::progress::frontier::{Antichain, AntichainRef};
 
 use crate::Epoch;
-use crate::batch::{Builder, Record, Slice};
+use crate::batch::{Builder, Record, Slice, touch};
 use crate::lanes::Adder;
 use crate::parcel::{Columns, Parcel, Updates};
 use crate::trace::Contents;
@@ -51,7 +51,6 @@ fn sort(parts: &[Columns<'_>], filtered: bool) -> Option<Slice> {
     for same_key in order.chunk_by(|a, b| a.0 == b.0) {
         if fetched <= 0 {
             // Nothing waits for these loads, so their cache misses overlap.
-            let touch = |record: &[u8]| record[0] ^ record[record.len() / 2] ^ record[record.len() - 1];
             std::hint::black_box(
                 unfetched.next().unwrap_or_default().iter().map(encoded).map(touch).fold(0, |a, b| a ^ b),
             );

@@ -45,6 +45,8 @@ pub(crate) struct Shared {
     pub sessions_of: Vec<Vec<usize>>,
     /// For each stream, the time before which its rows are forgotten.
     pub horizons: Vec<i64>,
+    /// For each keyed arrangement, the last key whose staged updates the operator has seen.
+    pub released: Vec<Option<u64>>,
     pub outbox: Outbox,
     seed: u64,
     evaluate: Box<dyn Evaluate>,
@@ -57,6 +59,7 @@ impl Shared {
         Self {
             sessions_of: plan.sessions_of_streams(),
             horizons: vec![i64::MIN; plan.streams.len()],
+            released: vec![None; 1 + plan.sessions.len()],
             outbox: Outbox::new(plan.arrangements().len(), peers),
             combiners: [false, true].map(|staged| Combiner::for_plan(&plan, staged)),
             plan,

@@ -235,12 +235,29 @@ impl Dataflow {
 
     /// Every arrangement as of the last completed epoch, by number.
     pub fn snapshot(&self) -> Vec<Contents> {
+        (0..self.traces.len()).map(|arrangement| self.contents(arrangement)).collect()
+    }
+
+    fn contents(&self, arrangement: usize) -> Contents {
         let epoch = self.input.time().saturating_sub(1);
-        let contents = |piles: &mut Piles| Contents { epoch, live: piles.live.slices(), staged: piles.staged.slices() };
-        (0..self.traces.len()).map(|arrangement| self.piles(arrangement, contents)).collect()
+        self.piles(arrangement, |piles| Contents { epoch, live: piles.live.slices(), staged: piles.staged.slices() })
+    }
+
+    /// Works out what about `updates` more of a keyed arrangement's staged rows lead to. That is sent in the
+    /// open epoch.
+    pub fn release(&mut self, arrangement: usize, updates: usize) {
+        let contents = self.contents(arrangement);
+        keyed::release(&mut self.shared.borrow_mut(), arrangement.checked_sub(1), &contents, updates);
+    }
+
+    /// For each keyed arrangement, whether all its staged rows are released, and so any that come later.
+    pub fn released(&self) -> Vec<bool> {
+        self.shared.borrow().released.iter().map(|last| *last == Some(u64::MAX)).collect()
     }
 
     /// Makes the staged view the live one. It copies nothing.
+    ///
+    /// Every worker must have released everything, in an epoch that has been completed.
     pub fn switch(&mut self) {
         (0..self.traces.len()).for_each(|number| self.piles(number, |piles| piles.live.absorb(&mut piles.staged)));
         self.abandon();
@@ -249,7 +266,9 @@ impl Dataflow {
     /// Forgets the staged view.
     pub fn abandon(&mut self) {
         (0..self.traces.len()).for_each(|number| self.piles(number, |piles| piles.staged.clear()));
-        self.shared.borrow_mut().outbox.staged_rows.fill(Tally::default());
+        let mut shared = self.shared.borrow_mut();
+        shared.outbox.staged_rows.fill(Tally::default());
+        shared.released.fill(None);
     }
 
     /// The staged rows that this worker has sent to each worker.

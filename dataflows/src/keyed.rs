@@ -3,6 +3,10 @@
 //! Live rows, late rows, corrections and undo are all just updates here. While updates are staged, a key
 //! has two views. The live view's change goes onward as usual, and the change in (corrected − live) goes
 //! onward as staged, which keeps live rows on the very keys being corrected right in both.
+//!
+//! A correction's rows come in any order, and a key's rows at different times. So staged updates at first only
+//! pile up, and are then *released* in the order of their keys: each key is worked out once, and runs are read
+//! front to back. Beyond the last key released, the operator does not see them.
 
 mod changes;
 mod emit;
@@ -15,7 +19,8 @@ use self::emit::{Emitter, Targets};
 use self::view::{Kinds, LIVE, NEW_LIVE, NEW_STAGED, PREFIX, Part, STAGED, Status};
 use crate::batch::{Batch, Slice, gallop};
 use crate::events::Shared;
-use crate::plan::SessionPlan;
+use crate::merge::Merge;
+use crate::plan::{Arrangement, SessionPlan};
 use crate::trace::Contents;
 use crate::{keys, lanes};
 
@@ -42,38 +47,77 @@ struct Found<'a> {
     range: Range<usize>,
 }
 
+/// Some updates of a keyed arrangement, each slice with its kind.
+#[derive(Default)]
+struct Kinded {
+    slices: Vec<Slice>,
+    kinds: Vec<Kinds>,
+}
+
+impl Kinded {
+    /// The live updates, and the staged ones up to the key `released`.
+    fn of(contents: &[Contents], released: Option<u64>, live: Kinds, staged: Kinds) -> Self {
+        let mut all = Self::default();
+        for contents in contents {
+            all.slices.extend_from_slice(&contents.live);
+            all.kinds.resize(all.slices.len(), live);
+            all.slices.extend(released.into_iter().flat_map(|last| Slice::restrict_all(&contents.staged, &(0..=last))));
+            all.kinds.resize(all.slices.len(), staged);
+        }
+        all
+    }
+}
+
 /// Emits what `new` changes, given `history`. `session` is `None` for the arrangement by id.
 pub(crate) fn apply(shared: &mut Shared, session: Option<usize>, history: &[Contents], new: &Contents) {
+    let released = shared.released[number(shared, session)];
+    let new = Kinded::of(std::slice::from_ref(new), released, NEW_LIVE, NEW_STAGED);
+    emit_changes(shared, session, &Kinded::of(history, released, LIVE, STAGED), &new);
+}
+
+/// Releases about `updates` more staged updates, and emits what they change.
+pub(crate) fn release(shared: &mut Shared, session: Option<usize>, contents: &Contents, updates: usize) {
+    let number = number(shared, session);
+    let Some(first) = shared.released[number].map_or(Some(0), |last| last.checked_add(1)) else { return };
+    let last = Slice::cut(&Slice::restrict_all(&contents.staged, &(first..=u64::MAX)), updates);
+    let keys = first..=last.map_or(u64::MAX, |last| last.max(first));
+    let slices = Slice::restrict_all(&contents.staged, &keys);
+    let new = Kinded { kinds: vec![NEW_STAGED; slices.len()], slices };
+    emit_changes(shared, session, &Kinded::of(std::slice::from_ref(contents), None, LIVE, STAGED), &new);
+    shared.released[number] = Some(*keys.end());
+}
+
+fn number(shared: &Shared, session: Option<usize>) -> usize {
+    shared.plan.number(session.map_or(Arrangement::Ids, Arrangement::Session))
+}
+
+fn emit_changes(shared: &mut Shared, session: Option<usize>, history: &Kinded, new: &Kinded) {
     let plan = session.map(|session| shared.plan.sessions[session].clone());
     let parts = std::iter::repeat_with(Vec::new).take(shared.plan.streams.len()).collect();
     let emitter = Emitter::new(shared, session);
     let mut operator = Operator { plan, emitter, changes: Changes::default(), parts, pieces: Vec::new() };
 
-    let mut fresh: Vec<_> = by_kind(new, NEW_LIVE, NEW_STAGED).map(|(kind, s)| (kind, s, s.range.start)).collect();
+    let mut fresh = Merge::new(&new.slices);
     let (mut keys, mut found, mut older) = (Vec::new(), Vec::new(), Vec::new());
     loop {
         keys.clear();
         found.clear();
         older.clear();
         while keys.len() < KEYS_AT_ONCE {
-            let heads = fresh.iter().filter(|(_, slice, at)| *at < slice.range.end);
-            let Some(key) = heads.map(|(_, slice, at)| slice.key(*at)).min() else { break };
-            for (kind, slice, at) in &mut fresh {
-                let end = gallop(*at..slice.range.end, *at, |position| slice.key(position) == key);
-                if end > *at {
-                    found.push(Found { key: keys.len(), kind: *kind, batch: &slice.batch, range: *at..end });
-                }
-                *at = end;
-            }
-            keys.push(key);
+            let key = keys.len();
+            let note = |slice: usize, range| {
+                found.push(Found { key, kind: new.kinds[slice], batch: &new.slices[slice].batch, range })
+            };
+            let Some(next) = fresh.next_key(note) else { break };
+            keys.push(next);
         }
         if keys.is_empty() {
             return operator.emitter.finish();
         }
-        for (kind, slice) in history.iter().flat_map(|contents| by_kind(contents, LIVE, STAGED)) {
+        for (slice, &kind) in history.slices.iter().zip(&history.kinds) {
             slice.locate(&keys, |key, range| older.push(Found { key, kind, batch: &slice.batch, range }));
         }
-        older.sort_unstable_by_key(|found| found.key);
+        older.sort_by_key(|found| found.key);
         let mut rest = &older[..];
         for new in found.chunk_by(|a, b| a.key == b.key) {
             let old;
@@ -81,10 +125,6 @@ pub(crate) fn apply(shared: &mut Shared, session: Option<usize>, history: &[Cont
             operator.key(new, old);
         }
     }
-}
-
-fn by_kind(contents: &Contents, live: Kinds, staged: Kinds) -> impl Iterator<Item = (Kinds, &Slice)> {
-    contents.live.iter().map(move |slice| (live, slice)).chain(contents.staged.iter().map(move |slice| (staged, slice)))
 }
 
 struct Operator<'s, 'a> {

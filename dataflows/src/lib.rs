@@ -13,7 +13,7 @@
 //! - An **arrangement** is a differential arrangement whose trace is hot batches plus runs, added
 //!   together on read.
 //! - Beside its **live** updates an arrangement has **staged** ones: what must be added to reach the
-//!   view after a correction. [`Dataflow::switch`] adds them at once.
+//!   view after a correction. Once they are [released](Dataflow::release), [`Dataflow::switch`] adds them.
 //!
 //! The crate touches no file or socket and knows no schema. The host encodes rows so that their bytes
 //! sort as the rows do, and lends expressions through [`Evaluate`] and files through [`Runs`].

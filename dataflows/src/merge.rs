@@ -1,9 +1,13 @@
 //! Reads many slices as one: in order, with equal updates added up and zeros left out.
 
+use std::ops::Range;
+
 use crate::batch::{Block, Damaged, Record, Slice};
 use crate::lanes::Adder;
 
 struct Cursor<'a> {
+    /// Its slice's place among the slices.
+    number: usize,
     slice: &'a Slice,
     position: usize,
     block: Block<'a>,
@@ -28,11 +32,12 @@ pub struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     pub fn new(slices: &'a [Slice]) -> Self {
-        let cursor = |slice: &'a Slice| {
+        let cursor = |(number, slice): (usize, &'a Slice)| {
             let position = slice.range.start;
-            Cursor { slice, position, block: slice.batch.block(position) }
+            Cursor { number, slice, position, block: slice.batch.block(position) }
         };
-        let cursors: Vec<_> = slices.iter().filter(|slice| !slice.range.is_empty()).map(cursor).collect();
+        let cursors: Vec<_> =
+            slices.iter().enumerate().filter(|(_, slice)| !slice.range.is_empty()).map(cursor).collect();
         let keys = cursors.iter().map(|cursor| cursor.block.key(cursor.position)).collect();
         Self { slices, cursors, keys, least: Vec::new(), adder: Adder::default() }
     }
@@ -66,6 +71,24 @@ impl<'a> Merge<'a> {
             }
         }
         self.slices.iter().try_for_each(|slice| slice.batch.check())
+    }
+
+    /// Passes over the next key, showing where each slice has it.
+    #[inline]
+    pub(crate) fn next_key(&mut self, mut visit: impl FnMut(usize, Range<usize>)) -> Option<u64> {
+        let key = self.keys.iter().copied().min()?;
+        // From the back, since a finished cursor gives its place to the last one.
+        for index in (0..self.keys.len()).rev() {
+            if self.keys[index] == key {
+                let (number, start, mut end) = (self.cursors[index].number, self.cursors[index].position, 0);
+                while self.cursors.get(index).is_some_and(|cursor| cursor.number == number) && self.keys[index] == key {
+                    end = self.cursors[index].position + 1;
+                    self.advance(index);
+                }
+                visit(number, start..end);
+            }
+        }
+        Some(key)
     }
 
     #[inline]

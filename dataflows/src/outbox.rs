@@ -13,6 +13,7 @@ pub(crate) struct Outbox {
     peers: usize,
     open: Vec<Updates>,
     full: Vec<(usize, Updates)>,
+    joined: Vec<u8>,
     /// For each worker, the staged rows sent to it.
     pub staged_rows: Vec<Tally>,
 }
@@ -26,7 +27,7 @@ pub(crate) fn unit(sign: i8) -> [u8; 1] {
 impl Outbox {
     pub fn new(arrangements: usize, peers: usize) -> Self {
         let open = std::iter::repeat_with(Updates::default).take(2 * arrangements * peers).collect();
-        Self { peers, open, full: Vec::new(), staged_rows: vec![Tally::default(); peers] }
+        Self { peers, open, full: Vec::new(), joined: Vec::new(), staged_rows: vec![Tally::default(); peers] }
     }
 
     /// Adds an update whose data is `parts`, joined.
@@ -59,7 +60,9 @@ impl Outbox {
         let parts = [&prefix[..], row[0], row[1], row[2]];
         self.push(arrangement, staged, high, &parts, &unit(sign));
         if staged {
-            self.staged_rows[keys::owner(high, self.peers)].add(high, &parts.concat(), sign.into());
+            self.joined.clear();
+            parts.iter().for_each(|part| self.joined.extend_from_slice(part));
+            self.staged_rows[keys::owner(high, self.peers)].add(high, &self.joined, sign.into());
         }
     }
 

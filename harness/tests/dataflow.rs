@@ -95,6 +95,7 @@ enum Ending {
 
 struct Epoch {
     changes: Vec<(usize, Timed<Cells>, Weight)>,
+    releases_all: bool,
     ending: Ending,
     /// The rows of the live view, and of the corrected one, afterwards.
     views: [Rows; 2],
@@ -133,7 +134,12 @@ fn random_epochs(rng: &mut StdRng) -> Vec<Epoch> {
             Ending::Abandon => views[1] = views[0].clone(),
             Ending::Nothing => {}
         }
-        Epoch { changes, ending, views: views.clone() }
+        Epoch {
+            changes,
+            releases_all: matches!(ending, Ending::Switch) || rng.random_bool(0.2),
+            ending,
+            views: views.clone(),
+        }
     };
     (0..EPOCHS).map(|_| epoch()).collect()
 }
@@ -179,6 +185,12 @@ fn both_views_equal_a_recomputation_after_every_epoch() {
                     send(&mut dataflow, stream, row, weight);
                 }
                 assert!(dataflow.complete(worker, || false));
+                // Releasing goes on beside later epochs, and is finished before the corrected view is used.
+                dataflow.release((number + worker.index()) % 2, if epoch.releases_all { 0 } else { 10 });
+                for keyed in (0..2).filter(|_| epoch.releases_all) {
+                    dataflow.release(keyed, usize::MAX);
+                }
+                assert!(dataflow.complete(worker, || false));
                 match epoch.ending {
                     Ending::Switch => dataflow.switch(),
                     Ending::Abandon => dataflow.abandon(),
@@ -194,7 +206,9 @@ fn both_views_equal_a_recomputation_after_every_epoch() {
         assert!(running.unwrap().join().iter().all(Result::is_ok));
 
         for (number, (epoch, seen)) in epochs.iter().zip(seen.lock().unwrap().iter()).enumerate() {
-            for (side, (slices, rows)) in seen.iter().zip(&epoch.views).enumerate() {
+            for (side, (slices, rows)) in
+                seen.iter().zip(&epoch.views).enumerate().take(1 + usize::from(epoch.releases_all))
+            {
                 assert_eq!(read(slices), recompute(&plan, rows), "seed {seed}, epoch {number}, view {side}");
             }
         }

@@ -34,6 +34,8 @@ pub enum Command {
     Restore(Vec<(usize, RunRef)>),
     /// From now on each rollup counts the events from this time; `i64::MAX` mutes it.
     CountSince(Vec<i64>),
+    /// Release some more of this keyed arrangement's staged rows.
+    Release(usize),
     Switch,
     Abandon,
     Expire(Expiry),
@@ -68,6 +70,8 @@ pub struct Report {
     pub hot_bytes: u64,
     pub cold_bytes: u64,
     pub runs: u64,
+    /// For each keyed arrangement, whether all its staged rows are released.
+    pub released: Vec<bool>,
     /// For each worker, the count and checksum of the staged rows sent to it from here.
     pub staged_sent: Vec<(i64, u64)>,
 }

@@ -27,18 +27,11 @@ impl Shard {
     fn page(&self, request: &PageRequest, cache: &Cache) -> Result<(Vec<Slice>, u64)> {
         let contents = &self.contents[request.arrangement];
         let all = if request.side == Side::Live { &contents.live } else { &contents.staged };
-        let restrict = |keys: &RangeInclusive<u64>| {
-            all.iter().map(|slice| slice.restrict(keys)).filter(|slice| !slice.range.is_empty()).collect::<Vec<_>>()
+        let slices = Slice::restrict_all(all, &request.keys);
+        let (slices, last) = match Slice::cut(&slices, PAGE_UPDATES).map(|last| last.max(*request.keys.start())) {
+            Some(last) => (Slice::restrict_all(&slices, &(*request.keys.start()..=last)), last),
+            None => (slices, *request.keys.end()),
         };
-        let (mut slices, mut last) = (restrict(&request.keys), *request.keys.end());
-        let total: usize = slices.iter().map(|slice| slice.range.len()).sum();
-        if total > PAGE_UPDATES {
-            // No slice gives more than its share, or than a few.
-            let share = |slice: &Slice| (slice.range.len() * PAGE_UPDATES / total).max(PAGE_UPDATES / slices.len() / 2);
-            let ends = slices.iter().filter_map(|slice| Some(slice.key(slice.range.clone().nth(share(slice))?)));
-            last = ends.min().unwrap_or(last).max(*request.keys.start());
-            slices = restrict(&(*request.keys.start()..=last));
-        }
         cache.check(all)?;
         Ok((slices, last))
     }
@@ -144,18 +137,21 @@ impl View {
 
     /// Checks, for each worker, that the staged rows it holds are those that were sent to it.
     pub fn verify_staged(&self) -> Result<()> {
-        for worker in 0..self.reports.len() {
+        let tally = |worker| match self.home(worker) {
+            (None, shard) => Ok(flatten(self.local[shard].staged_tally())),
+            (Some(member), shard) => match member.send(&Request::StagedTally { step: self.step, shard })?.reply()? {
+                Reply::StagedTally(tally) => Ok(tally),
+                _ => Err(unexpected()),
+            },
+        };
+        let tallies: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..self.reports.len()).map(|worker| scope.spawn(move || tally(worker))).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(unexpected()))).collect()
+        });
+        for (worker, held) in tallies.into_iter().enumerate() {
             let sent = self.reports.iter().map(|report| report.staged_sent[worker]);
             let sent = sent.fold((0, 0_u64), |sum, (rows, checksum)| (sum.0 + rows, sum.1.wrapping_add(checksum)));
-            let held = match self.home(worker) {
-                (None, shard) => flatten(self.local[shard].staged_tally()),
-                (Some(member), shard) => {
-                    match member.send(&Request::StagedTally { step: self.step, shard })?.reply()? {
-                        Reply::StagedTally(tally) => tally,
-                        _ => return Err(unexpected()),
-                    }
-                }
-            };
+            let held = held?;
             if held != sent {
                 return Err(Error::Unavailable(format!(
                     "worker {worker} holds {} staged rows with checksum {:016x}, but was sent {} with {:016x}",

@@ -19,6 +19,9 @@ use super::{Cache, Failure, Feed, Layout, flatten, groups};
 use crate::store::RunRef;
 use crate::{Error, Result};
 
+/// Staged rows are released this many at a time, so that live rows get their turn in between.
+const RELEASE_UPDATES: usize = 128 << 10;
+
 pub struct Order {
     pub feeds: Arc<Mutex<Vec<Feed>>>,
     pub command: Arc<Command>,
@@ -83,6 +86,7 @@ impl Worker {
             Command::None => {}
             Command::Restore(runs) => runs.iter().try_for_each(|(arrangement, run)| self.restore(*arrangement, run))?,
             Command::CountSince(since) => self.since.borrow_mut().clone_from(since),
+            Command::Release(arrangement) => self.dataflow.release(*arrangement, RELEASE_UPDATES),
             Command::Switch => self.dataflow.switch(),
             Command::Abandon => self.dataflow.abandon(),
             Command::Expire(expiry) => self.expire(expiry),
@@ -141,8 +145,11 @@ impl Worker {
     }
 
     fn report(&self, contents: &[Contents]) -> Report {
-        let mut report =
-            Report { staged_sent: self.dataflow.staged_sent().into_iter().map(flatten).collect(), ..Report::default() };
+        let mut report = Report {
+            released: self.dataflow.released(),
+            staged_sent: self.dataflow.staged_sent().into_iter().map(flatten).collect(),
+            ..Report::default()
+        };
         for Contents { live, staged, .. } in contents {
             report.updates.push(live.iter().map(|slice| slice.range.len() as u64).sum());
             for slice in live.iter().chain(staged) {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use trueup_dataflows::Weight;
 
-use super::applier::{Applier, Step};
+use super::applier::{Applier, Step, Visible};
 use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
 use super::ledger::Ledger;
@@ -97,7 +97,7 @@ impl Core {
 
     /// Sends rows through the dataflow that the ledger has already accounted for.
     pub fn slices(&self) -> Slices<'_> {
-        Slices { core: self, feeds: Vec::new(), rows: 0 }
+        Slices { core: self, feeds: Vec::new(), rows: 0, under_way: None }
     }
 
     /// Brings a day of a stream in the dataflow from one state to another. `sign` says in which views.
@@ -132,20 +132,26 @@ pub struct Slices<'a> {
     core: &'a Core,
     feeds: Vec<Feed>,
     rows: usize,
+    /// The next step is gathered while this one is taken.
+    under_way: Option<Visible>,
 }
 
 impl Slices<'_> {
     pub fn push(&mut self, feed: Feed) -> Result<()> {
         self.rows += feed.rows.ids.len();
         self.feeds.push(feed);
-        if self.rows >= SLICE_ROWS { self.flush() } else { Ok(()) }
+        if self.rows >= SLICE_ROWS { self.submit() } else { Ok(()) }
+    }
+
+    /// Submits what is gathered, if anything, and waits for the step before.
+    fn submit(&mut self) -> Result<()> {
+        let step = Step { feeds: std::mem::take(&mut self.feeds), ..Step::default() };
+        let next = (std::mem::take(&mut self.rows) > 0).then(|| self.core.applier.submit(step));
+        std::mem::replace(&mut self.under_way, next).map_or(Ok(()), |step| step.wait().map(drop))
     }
 
     /// Returns when the dataflow has all that was pushed.
-    pub fn flush(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.rows) > 0 {
-            self.core.applier.submit(Step { feeds: std::mem::take(&mut self.feeds), ..Step::default() }).wait()?;
-        }
-        Ok(())
+    pub fn flush(mut self) -> Result<()> {
+        self.submit().and_then(|()| self.submit())
     }
 }

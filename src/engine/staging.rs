@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
+use trueup_dataflows::Arrangement;
 
 use super::core::{Core, date, staged};
 use super::ledger;
@@ -51,8 +52,12 @@ impl Staging {
         Ok(Self { core: Arc::clone(core), days, _turn: turn })
     }
 
-    /// Checks every worker's staged rows, and works out what a switch would change.
+    /// Lets the staged rows take effect in the staged view, checks them on every worker, and works out what a switch would change.
     fn prepare(self, streams: Vec<StreamChange>, removed: &Ids, plan: Plan) -> Result<Prepared> {
+        for keyed in 0..self.core.layout.plan.number(Arrangement::Repeats) {
+            let release = || self.core.applier.command(Command::Release(keyed)).wait();
+            while !release()?.view.reports.iter().all(|report| report.released[keyed]) {}
+        }
         let reading =
             Reading { core: Arc::clone(&self.core), snapshot: self.core.applier.command(Command::None).wait()? };
         reading.snapshot.view.verify_staged()?;

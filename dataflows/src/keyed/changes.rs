@@ -58,8 +58,8 @@ fn standing<'a>(
     let [before, after] = views;
     changed.clear();
     candidates.clear();
-    candidates
-        .extend(after.parts.iter().filter(|part| part.kind & after.kinds & !before.kinds != 0).flat_map(Part::rows));
+    let change = View { kinds: after.kinds & !before.kinds, ..after };
+    candidates.extend(change.parts().flat_map(Part::rows));
     if candidates.is_empty() {
         return;
     }
@@ -81,7 +81,13 @@ fn standing<'a>(
     }
     sort_rows(candidates);
     for &row in candidates.iter() {
-        let statuses = views.map(|view| view.status(row));
+        // A row is there once or not at all, so its own change tells where, with no search of the history.
+        let present = match change.count(row) {
+            0 => [before.count(row) != 0; 2],
+            change => [change < 0, change > 0],
+        };
+        let statuses =
+            [0, 1].map(|side| if present[side] { views[side].status_of_present(row) } else { Status::Absent });
         if statuses[0] != statuses[1] {
             emitter.status(stream, row, statuses[0], -1);
             emitter.status(stream, row, statuses[1], 1);

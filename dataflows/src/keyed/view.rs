@@ -99,7 +99,7 @@ pub struct View<'k, 'a> {
 
 impl<'a> View<'_, 'a> {
     #[inline]
-    fn parts(&self) -> impl Iterator<Item = &Part<'a>> {
+    pub fn parts(&self) -> impl Iterator<Item = &Part<'a>> {
         self.parts.iter().filter(|part| part.kind & self.kinds != 0)
     }
 
@@ -150,14 +150,12 @@ impl<'a> View<'_, 'a> {
         self.present(false, self.nearest(false, |other| compare(other, row).is_lt()))
     }
 
-    pub fn status(&self, row: Row<'_>) -> Status {
-        match self.nearest(true, |other| compare(other, row).is_lt()) {
-            Some((found, count)) if count != 0 && compare(found, row).is_eq() => self.status_of_present(row),
-            _ => Status::Absent,
-        }
+    pub fn count(&self, row: Row<'_>) -> i64 {
+        let found = self.nearest(true, |other| compare(other, row).is_lt());
+        found.filter(|(found, _)| compare(found, row).is_eq()).map_or(0, |(_, count)| count)
     }
 
-    fn status_of_present(&self, row: Row<'_>) -> Status {
+    pub fn status_of_present(&self, row: Row<'_>) -> Status {
         match self.repeats {
             Repeats::Always => match self.first_from(i64::MIN) {
                 Some(first) if compare(first, row).is_ne() => Status::Repeat(Some(time_of(first))),
