@@ -74,6 +74,7 @@ mod tests {
         let column: ArrayRef = Arc::new(Float64Array::from(vec![0.0, -0.0, f64::NAN, -f64::NAN]));
         let mut rows = Rows::default();
         rows.encode(None, &[&column], 4).unwrap();
-        assert_eq!((rows.get(0), rows.get(2)), (rows.get(1), rows.get(3)));
+        let rows: Vec<_> = rows.iter().collect();
+        assert_eq!((rows[0], rows[2]), (rows[1], rows[3]));
     }
 }

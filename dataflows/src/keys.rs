@@ -50,7 +50,13 @@ const WITHIN_FIRST: u64 = 0xffff_ffff;
 /// The key of a group whose first `first` bytes are its first grouping column.
 #[inline]
 pub fn group(seed: u64, group: &[u8], first: usize) -> u64 {
-    *groups_with_first(seed, &group[..first]).start() | xxh3_64_with_seed(group, seed) & WITHIN_FIRST
+    *groups_with_first(seed, &group[..first]).start() | u64::from(within_first(seed, group))
+}
+
+/// The low half of a group's key.
+#[inline]
+pub(crate) fn within_first(seed: u64, group: &[u8]) -> u32 {
+    xxh3_64_with_seed(group, seed) as u32
 }
 
 /// The keys of all groups with this first grouping column, and rarely of others.

@@ -75,18 +75,19 @@ impl Sums<'_> {
     /// The lanes of a group, to be added to. Its first `first` bytes are its first grouping column.
     #[inline]
     pub fn lanes(&mut self, rollup: usize, group: &[u8], first: usize) -> &mut [i128] {
-        let key = keys::group(self.seed, group, first);
+        let low = keys::within_first(self.seed, group);
         let combiner = &mut self.combiners[rollup];
-        let index = key as usize & (combiner.slots.len() - 1);
+        let index = low as usize & (combiner.slots.len() - 1);
         let slot = &combiner.slots[index];
-        if !(slot.used && slot.key == key && slot.group == group) {
+        if !(slot.used && slot.key as u32 == low && slot.group == group) {
             if slot.used {
                 combiner.evict(index, self.outbox);
             } else {
                 combiner.used.push(index);
             }
             let slot = &mut combiner.slots[index];
-            (slot.used, slot.key) = (true, key);
+            (slot.used, slot.key) =
+                (true, keys::groups_with_first(self.seed, &group[..first]).start() | u64::from(low));
             slot.group.clear();
             slot.group.extend_from_slice(group);
         }

@@ -13,7 +13,7 @@ use super::{NULL, ordered_bits};
 use crate::{Error, Result};
 
 /// Values are written in whole words, which may run this far past their end.
-const SLACK: usize = 32;
+const SLACK: usize = 16;
 
 enum Values<'a> {
     Int(Cow<'a, [i64]>),
@@ -43,36 +43,34 @@ impl<'a> Values<'a> {
         })
     }
 
-    fn most_bytes(&self, rows: usize) -> usize {
+    /// The most that a value takes, apart from its text.
+    fn most_bytes(&self) -> usize {
         match self {
-            Self::Int(_) => 9 * rows,
-            Self::Wide(_) => 17 * rows,
-            Self::Text(offsets, _) => rows + (offsets[rows] - offsets[0]) as usize,
+            Self::Int(_) => 9,
+            Self::Wide(_) => 17,
+            Self::Text(..) => 1,
         }
     }
 
-    /// Writes one value at the start of `out`, and returns its length.
-    #[inline(always)]
-    fn write(&self, row: usize, out: &mut [u8]) -> usize {
+    /// Appends each value to its row.
+    fn write(&self, nulls: Option<&NullBuffer>, bytes: &mut [u8], ends: &mut [usize]) {
         match self {
-            Self::Int(values) => {
-                let (value, sign) = (values[row], values[row] >> 63);
+            Self::Int(values) => append(values.iter(), nulls, bytes, ends, |&value, out| {
+                let (sign, out) = (value >> 63, &mut out[..9]);
                 let length = 8 - (value ^ sign).leading_zeros() / 8;
-                let out = &mut out[..9];
                 out[0] = (0x80 + length as u8) ^ sign as u8;
                 out[1..].copy_from_slice(&value.wrapping_shl(64 - 8 * length).to_be_bytes());
                 1 + length as usize
-            }
-            Self::Wide(values) => {
-                let (value, sign) = (values[row], values[row] >> 127);
+            }),
+            Self::Wide(values) => append(values.iter(), nulls, bytes, ends, |&value, out| {
+                let sign = value >> 127;
                 let length = 16 - (value ^ sign).leading_zeros() / 8;
                 out[0] = (0x80 + length as u8) ^ sign as u8;
                 out[1..17].copy_from_slice(&value.wrapping_shl(128 - 8 * length).to_be_bytes());
                 1 + length as usize
-            }
-            Self::Text(offsets, bytes) => {
-                let (start, length) = (offsets[row] as usize, (offsets[row + 1] - offsets[row]) as usize);
-                let (from, mut done) = (&bytes[start..], 0);
+            }),
+            Self::Text(offsets, text) => append(offsets.windows(2), nulls, bytes, ends, |bounds, out| {
+                let (from, length, mut done) = (&text[bounds[0] as usize..], (bounds[1] - bounds[0]) as usize, 0);
                 // No byte of the text is `FF`, so adding to a whole word carries only beyond the text's end.
                 while let (true, Some(word)) = (done < length, from[done..].first_chunk()) {
                     let word = u128::from_le_bytes(*word).wrapping_add(u128::MAX / 255);
@@ -82,56 +80,69 @@ impl<'a> Values<'a> {
                 (done..length).for_each(|place| out[place] = from[place].wrapping_add(1));
                 out[length] = 0;
                 length + 1
-            }
+            }),
         }
     }
 }
 
-/// Encoded rows, in a buffer that is reused.
+/// `write` puts a value at the start of a buffer, and returns its length.
+#[inline]
+fn append<T>(
+    values: impl Iterator<Item = T>,
+    nulls: Option<&NullBuffer>,
+    bytes: &mut [u8],
+    ends: &mut [usize],
+    write: impl Fn(T, &mut [u8]) -> usize,
+) {
+    let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+    for (row, (value, end)) in values.zip(ends).enumerate() {
+        if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            bytes[*end] = NULL;
+            *end += 1;
+        } else {
+            *end += write(value, &mut bytes[*end..]);
+        }
+    }
+}
+
+/// Encoded rows, in a buffer that is reused. Each has room for the most it could take, so that they can be
+/// written a column at a time.
 #[derive(Default)]
 pub struct Rows {
     bytes: Vec<u8>,
-    /// Where each row starts, and where the last ends.
-    bounds: Vec<usize>,
+    starts: Vec<usize>,
+    ends: Vec<usize>,
 }
 
 impl Rows {
     /// Replaces the rows by those of `columns`, each after the fixed-width bytes of its time if `times` are given.
     pub fn encode(&mut self, times: Option<&[i64]>, columns: &[&ArrayRef], rows: usize) -> Result<()> {
-        let with_nulls = |column: &&'_ ArrayRef| column.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
-        let nulls: Vec<Option<NullBuffer>> = columns.iter().map(with_nulls).collect();
         let values = columns.iter().map(|column| Values::of(column)).collect::<Result<Vec<_>>>()?;
-        let most = SLACK + 8 * rows + values.iter().map(|values| values.most_bytes(rows)).sum::<usize>();
-        if self.bytes.len() < most {
-            self.bytes.resize(most, 0);
+        let room = SLACK + 8 + values.iter().map(Values::most_bytes).sum::<usize>();
+        self.starts.clear();
+        self.starts.extend((0..=rows).map(|row| row * room));
+        for values in &values {
+            if let Values::Text(offsets, _) = values {
+                self.starts
+                    .iter_mut()
+                    .zip(*offsets)
+                    .for_each(|(start, offset)| *start += (offset - offsets[0]) as usize);
+            }
         }
-        let (bytes, mut end) = (&mut self.bytes[..], 0);
-        self.bounds.clear();
-        self.bounds.push(0);
-        self.bounds.extend((0..rows).map(|row| {
-            if let Some(times) = times {
-                bytes[end..end + 8].copy_from_slice(&time_bytes(times[row]));
-                end += 8;
-            }
-            for (values, nulls) in values.iter().zip(&nulls) {
-                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                    bytes[end] = NULL;
-                    end += 1;
-                } else {
-                    end += values.write(row, &mut bytes[end..]);
-                }
-            }
-            end
-        }));
+        let most = self.starts.pop().unwrap_or(0);
+        self.bytes.resize(most.max(self.bytes.len()), 0);
+        self.ends.clone_from(&self.starts);
+        append(times.unwrap_or_default().iter(), None, &mut self.bytes, &mut self.ends, |&time, out| {
+            out[..8].copy_from_slice(&time_bytes(time));
+            8
+        });
+        for (values, column) in values.iter().zip(columns) {
+            values.write(column.nulls(), &mut self.bytes, &mut self.ends);
+        }
         Ok(())
     }
 
-    #[inline]
-    pub fn get(&self, row: usize) -> &[u8] {
-        &self.bytes[self.bounds[row]..self.bounds[row + 1]]
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.bounds.windows(2).map(|bounds| &self.bytes[bounds[0]..bounds[1]])
+        self.starts.iter().zip(&self.ends).map(|(&start, &end)| &self.bytes[start..end])
     }
 }

@@ -48,7 +48,7 @@ pub fn rollup_line(core: &Core, catalog: &Catalog, rollup: usize) -> Result<Opti
     };
     let mut rows = codec::Rows::default();
     rows.encode(None, &[&value], 1)?;
-    Ok(Some((key, rows.get(0).to_vec())))
+    Ok(rows.iter().next().map(|line| (key, line.to_vec())))
 }
 
 /// What the dataflow may forget under a catalog.

@@ -44,7 +44,7 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
 
 /// Shows each row of a batch to `visit` as bytes that depend on its values alone.
 pub fn fingerprints(batch: &RecordBatch, mut visit: impl FnMut(&[u8])) -> Result<()> {
-    const AT_ONCE: usize = 1024;
+    const AT_ONCE: usize = 512;
     let mut rows = codec::Rows::default();
     for start in (0..batch.num_rows()).step_by(AT_ONCE) {
         let slice = batch.slice(start, AT_ONCE.min(batch.num_rows() - start));
