@@ -57,6 +57,11 @@ impl Cluster {
         self.workers
     }
 
+    /// Fails while this process is at its budget.
+    pub fn check_memory(&self) -> Result<()> {
+        self.node.memory.check()
+    }
+
     pub fn cache(&self) -> &Arc<Cache> {
         &self.node.cache
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
@@ -99,9 +100,10 @@ impl<K: PartialEq + Clone> Claims<K> {
         Claim(Arc::clone(self), name)
     }
 
-    /// Holds `name` if that needs no waiting.
-    pub fn try_claim(self: &Arc<Self>, name: K) -> Option<Claim<K>> {
+    /// The same, but gives up after `patience`.
+    pub fn claim_within(self: &Arc<Self>, name: K, patience: Duration) -> Option<Claim<K>> {
         let mut held = self.held.lock();
+        self.released.wait_while_for(&mut held, |held| self.is_full(held, &name), patience);
         (!self.is_full(&held, &name)).then(|| {
             held.push(name.clone());
             Claim(Arc::clone(self), name)

@@ -1,19 +1,29 @@
-//! Keeps the memory that the allocator holds on to from counting against the budget.
+//! Holds the process as a whole to its budget, whatever its parts have counted.
 //!
 //! The program has mimalloc keep freed pages, since fresh ones are dear. They go back when the process nears
-//! its budget, and from time to time.
+//! its budget, and from time to time. If that is not enough, scans are told to give up.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::Failure;
-use crate::{Result, parallel};
+use crate::{Error, Result, parallel};
 
 /// A process can fault in some tens of megabytes in this time.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// With more than half the budget to spare, there is no such hurry.
-const GLANCE_EVERY: Duration = Duration::from_millis(100);
+const GLANCE_EVERY: Duration = Duration::from_millis(50);
+/// Nor when nothing has changed since the last look.
+const IDLE_GLANCE_EVERY: Duration = Duration::from_millis(100);
 const RELEASE_EVERY: Duration = Duration::from_secs(60);
+/// Below this budget, half-used huge pages waste more than can be spared.
+const LEAST_FOR_HUGE_PAGES: usize = 3 << 30;
+
+#[derive(Default)]
+pub struct Memory {
+    exhausted: AtomicBool,
+}
 
 /// The resident memory that no file backs.
 fn anonymous_bytes() -> Option<usize> {
@@ -28,17 +38,47 @@ fn release_freed_pages() {
     unsafe { libmimalloc_sys::mi_collect(true) };
 }
 
-/// Watches this process until the engine stops.
-pub fn watch(budget: usize, failure: Arc<Failure>) -> Result<()> {
-    let watch = move || {
-        let (mut released, mut pause) = (Instant::now(), LOOK_EVERY);
-        while let Some(used) = failure.sleep(pause).then(anonymous_bytes).flatten() {
-            if used > budget / 4 * 3 || released.elapsed() > RELEASE_EVERY {
-                release_freed_pages();
-                released = Instant::now();
-            }
-            pause = if used > budget / 2 { LOOK_EVERY } else { GLANCE_EVERY };
+#[allow(unsafe_code)]
+fn forgo_huge_pages() {
+    // SAFETY: this option of `prctl` takes only integers. Without it, a large scan's peak is a third higher.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1_usize, 0_usize, 0_usize, 0_usize) };
+}
+
+impl Memory {
+    /// Watches this process until the engine stops.
+    pub fn watch(budget: usize, failure: Arc<Failure>) -> Result<Arc<Self>> {
+        if budget < LEAST_FOR_HUGE_PAGES {
+            forgo_huge_pages();
         }
-    };
-    parallel::spawn("memory-watcher", watch).map(drop)
+        let memory = Arc::new(Self::default());
+        let watched = Arc::clone(&memory);
+        parallel::spawn("memory-watcher", move || {
+            let (mut released, mut pause, mut last) = (Instant::now(), LOOK_EVERY, 0);
+            while let Some(mut used) = failure.sleep(pause).then(anonymous_bytes).flatten() {
+                if (used != last || watched.check().is_err()) && used > budget / 4 * 3
+                    || released.elapsed() > RELEASE_EVERY
+                {
+                    release_freed_pages();
+                    (used, released) = (anonymous_bytes().unwrap_or(used), Instant::now());
+                }
+                watched.exhausted.store(used > budget / 10 * 9, Relaxed);
+                pause = match used {
+                    _ if used == last => (2 * pause).min(IDLE_GLANCE_EVERY),
+                    _ if used > budget / 2 => LOOK_EVERY,
+                    _ => GLANCE_EVERY,
+                };
+                last = used;
+            }
+        })?;
+        Ok(memory)
+    }
+
+    /// Fails while the process is at its budget.
+    pub fn check(&self) -> Result<()> {
+        if self.exhausted.load(Relaxed) {
+            let message = "the query needs more memory than is free: narrow it, run fewer at once, or raise --memory";
+            return Err(Error::TooLarge(message.to_owned()));
+        }
+        Ok(())
+    }
 }

@@ -11,10 +11,11 @@ use timely::communication::{Allocator, AllocatorBuilder, Hooks, initialize_from}
 use trueup_dataflows::Persisted as Run;
 
 use super::member::Sockets;
+use super::memory::Memory;
 use super::protocol::{Command, Persisted, Setup};
 use super::view::Shard;
 use super::worker::{Order, Pending, Worker};
-use super::{Cache, Failure, Feed, Layout, memory};
+use super::{Cache, Failure, Feed, Layout};
 use crate::store::RunRef;
 use crate::{Error, Result, parallel};
 
@@ -23,6 +24,7 @@ const STOP_TIME: Duration = Duration::from_secs(2);
 
 pub struct Node {
     pub cache: Arc<Cache>,
+    pub memory: Arc<Memory>,
     failure: Arc<Failure>,
     orders: Mutex<Vec<Sender<Order>>>,
     /// What the last `Persist` started.
@@ -40,7 +42,7 @@ impl Node {
         failure: Arc<Failure>,
     ) -> Result<Self> {
         let cannot = |error: &dyn std::fmt::Display| Error::Unavailable(format!("cannot start the workers: {error}"));
-        memory::watch(setup.memory, Arc::clone(&failure))?;
+        let memory = Memory::watch(setup.memory, Arc::clone(&failure))?;
         let hooks = Hooks::default();
         let threads = ProcessBuilder::new_typed_vector(setup.workers, hooks.refill.clone(), None);
         let (builders, network) = if setup.processes == 1 {
@@ -66,7 +68,7 @@ impl Node {
         let (alive, ended) = crossbeam_channel::bounded::<()>(0);
         // Dropping the guards waits for the workers and for timely's own threads.
         parallel::spawn("workers", move || drop((threads, alive)))?;
-        Ok(Self { cache, failure, orders: orders.into(), pending: Mutex::default(), ended })
+        Ok(Self { cache, memory, failure, orders: orders.into(), pending: Mutex::default(), ended })
     }
 
     /// Takes this process's workers through a step. They share `feeds` out among themselves.

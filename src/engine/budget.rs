@@ -25,6 +25,8 @@ pub struct Budget {
     pub hot_bytes: usize,
     pub matching_bytes: usize,
     pub query_bytes: usize,
+    /// How many queries may scan much of a stream at once.
+    pub large_scans: usize,
 }
 
 fn machine_memory() -> u64 {
@@ -62,7 +64,8 @@ impl Budget {
             request_bytes: (memory / 8).min(512 * MIB),
             hot_bytes: forced.unwrap_or(hot_bytes),
             matching_bytes: memory / 6,
-            query_bytes: memory / 4,
+            query_bytes: memory / 5,
+            large_scans: (memory / (1024 * MIB)).max(1),
         })
     }
 }

@@ -51,6 +51,7 @@ pub struct Core {
     pub last_checkpoint: Mutex<LastCheckpoint>,
     /// For groups of decoded rows.
     pub groups: Arc<Claims<()>>,
+    pub large_scans: Arc<Claims<()>>,
     pub turns: Arc<Claims<Turn>>,
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Date32Array, Int64Array};
 use arrow::datatypes::DataType;
@@ -134,9 +135,9 @@ impl Core {
             return Ok(());
         }
         // A correction that is under way compares against these days; the next checkpoint will do.
-        let Some(_turn) = self.turns.try_claim(Turn::Staging) else { return Ok(()) };
+        let Some(_turn) = self.turns.claim_within(Turn::Staging, Duration::ZERO) else { return Ok(()) };
         let mut book = self.ledger.lock();
-        let reading = Reading { core: Arc::clone(self), snapshot: book.publish(Vec::new(), Command::None).wait()? };
+        let reading = Reading::new(self, book.publish(Vec::new(), Command::None).wait()?);
         let (before, horizons) = (Arc::clone(&book.catalog), self.due_horizons(&book.catalog));
         last.before_expiry.get_or_insert_with(|| Arc::clone(&before));
 

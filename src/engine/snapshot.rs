@@ -1,6 +1,7 @@
 //! Every table at one epoch, as SQL reads it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
@@ -8,10 +9,13 @@ use trueup_dataflows::{Arrangement, keys, lanes};
 
 use super::core::Core;
 use super::system;
-use crate::Result;
 use crate::cluster::{Side, View};
+use crate::parallel::Claim;
 use crate::query::{Part, Source, StreamScan};
 use crate::store::{Catalog, Ids};
+use crate::{Error, Result};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// What is stored and what the dataflow has made of it. Holding it keeps its files and batches.
 pub struct Snapshot {
@@ -24,11 +28,21 @@ pub struct Snapshot {
 pub struct Reading {
     pub core: Arc<Core>,
     pub snapshot: Arc<Snapshot>,
+    /// Taken when a large scan starts, and kept until the query ends.
+    scan_turn: Arc<OnceLock<Option<Claim<()>>>>,
 }
 
 impl Reading {
-    pub fn latest(core: &Arc<Core>) -> Self {
-        Self { core: Arc::clone(core), snapshot: core.applier.snapshot() }
+    pub fn new(core: &Arc<Core>, snapshot: Arc<Snapshot>) -> Self {
+        Self { core: Arc::clone(core), snapshot, scan_turn: Arc::default() }
+    }
+
+    /// Waits until there is memory for a large scan, which the pool of the queries does not count.
+    pub fn wait_for_scan_turn(&self) -> Result<()> {
+        match self.scan_turn.get_or_init(|| self.core.large_scans.claim_within((), LONGEST_WAIT)) {
+            Some(_) => Ok(()),
+            None => Err(Error::Unavailable("the server is busy with other large queries; try again".to_owned())),
+        }
     }
 
     pub fn number(&self, arrangement: Arrangement) -> usize {

@@ -58,8 +58,7 @@ impl Staging {
             let release = || self.core.applier.command(Command::Release(keyed)).wait();
             while !release()?.view.reports.iter().all(|report| report.released[keyed]) {}
         }
-        let reading =
-            Reading { core: Arc::clone(&self.core), snapshot: self.core.applier.command(Command::None).wait()? };
+        let reading = Reading::new(&self.core, self.core.applier.command(Command::None).wait()?);
         reading.snapshot.view.verify_staged()?;
         let change = Change { streams, unmatched: reading.unmatched(removed)?, rollups: reading.rollup_changes()? };
         Ok(Prepared { staging: self, change, plan })

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
-use arrow::compute::{concat_batches, take};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array};
+use arrow::compute::interleave;
 use arrow::datatypes::{Field, Schema};
 use datafusion::scalar::ScalarValue;
 use trueup_dataflows::{Arrangement, keys};
@@ -16,6 +16,9 @@ use crate::{Error, Result};
 
 /// Small segments are scanned together, up to this many rows.
 const UNIT_ROWS: u64 = 128 << 10;
+
+/// A scan of more than this waits for its turn.
+const LARGE_SCAN_BYTES: usize = 32 << 20;
 
 /// Some segments of a day: the work of one part.
 struct Unit {
@@ -29,10 +32,11 @@ struct Unit {
 struct Roots {
     /// A follower's id and its root's, ascending.
     links: Vec<(u64, u64)>,
-    /// A root's id and its place in `columns`, ascending.
-    places: Vec<(u64, u32)>,
+    /// A root's id, and its batch and row there, ascending.
+    places: Vec<(u64, (u32, u32))>,
     wanted: Vec<usize>,
-    columns: Vec<ArrayRef>,
+    /// The `wanted` columns. The first batch is one row of nulls, for followers without a root.
+    batches: Vec<RecordBatch>,
 }
 
 fn look_up<T: Copy>(sorted: &[(u64, T)], id: u64) -> Option<T> {
@@ -88,10 +92,15 @@ impl Reading {
                 }
             }
         }
+        let bytes: usize = units.iter().flat_map(|unit| &unit.segments).map(|segment| segment.bytes).sum();
+        let large = bytes / declared.columns.len() * scan.columns.len() > LARGE_SCAN_BYTES;
         let scan = Arc::new(scan);
         let part = |unit: Unit| {
             let (reading, scan) = (self.clone(), Arc::clone(&scan));
-            Arc::new(move || reading.read_unit(&scan, &unit)) as Part
+            Arc::new(move || {
+                large.then(|| reading.wait_for_scan_turn()).transpose()?;
+                reading.read_unit(&scan, &unit)
+            }) as Part
         };
         units.into_iter().map(part).collect()
     }
@@ -115,8 +124,10 @@ impl Reading {
         let (files, schema, columns) =
             (Arc::clone(&self.core.files), Arc::clone(&self.core.schemas[scan.stream]), own.clone());
         let read = move |segment: Arc<Segment>| segment.read(&files, &schema, &columns, &ids, &bounds);
-        let scan = Arc::clone(scan);
-        let assemble = move |rows: Result<Rows>| assemble(&scan.columns, &own, &roots, rows?);
+        let (scan, cluster) = (Arc::clone(scan), Arc::clone(&self.core.cluster));
+        let assemble = move |rows: Result<Rows>| {
+            cluster.check_memory().and_then(|()| assemble(&scan.columns, &own, &roots, rows?))
+        };
         Ok(Box::new(chained(unit.segments.clone().into_iter(), read).map(assemble)))
     }
 
@@ -132,19 +143,20 @@ impl Reading {
         let days = day.saturating_sub(whole_days(within) + 1)..=day.saturating_add(whole_days(session.early) + 1);
         let mut ids: Vec<u64> = roots.links.iter().map(|link| link.1).collect();
         ids.sort_unstable();
-        let (root, ids, mut batches) = (session.members[0].stream, Ids::from_iter(ids), Vec::new());
+        let (root, ids) = (session.members[0].stream, Ids::from_iter(ids));
+        let nulls =
+            roots.wanted.iter().map(|&column| new_null_array(self.core.schemas[root].field(column).data_type(), 1));
+        roots.batches.push(anonymous(nulls.collect(), 1)?);
         self.fetch(root, days, &ids, &roots.wanted, |rows| {
-            let first = roots.places.len() as u32;
-            roots.places.extend(rows.ids.into_iter().zip(first..));
-            batches.push(rows.batch);
-            Ok(())
+            let batch = roots.batches.len() as u32;
+            roots.places.extend(rows.ids.into_iter().zip((0..).map(|row| (batch, row))));
+            roots.batches.push(rows.batch);
+            self.core.cluster.check_memory()
         })?;
         if roots.places.len() as u64 != ids.len() {
             return Err(Error::Internal(format!("roots of the session {} are missing from the store", session.name)));
         }
         roots.places.sort_unstable();
-        let schema = Arc::new(self.core.schemas[root].project(&roots.wanted)?);
-        roots.columns = concat_batches(&schema, &batches)?.into_parts().1;
         Ok(roots)
     }
 
@@ -178,16 +190,18 @@ fn assemble(columns: &[ScanColumn], own: &[usize], roots: &Roots, Rows { ids, ba
         true => UInt64Array::new_null(ids.len()),
         false => ids.iter().map(|&id| look_up(&roots.links, id)).collect(),
     };
-    let places: UInt32Array = match roots.wanted.is_empty() {
-        true => UInt32Array::new_null(0),
-        false => root_ids.iter().map(|root| look_up(&roots.places, root?)).collect(),
-    };
+    let place = |root: Option<u64>| root.and_then(|root| look_up(&roots.places, root)).unwrap_or_default();
+    let places = root_ids.iter().filter(|_| !roots.wanted.is_empty()).map(place);
+    let places: Vec<_> = places.map(|(batch, row)| (batch as usize, row as usize)).collect();
     let rank = |sorted: &[usize], column: usize| sorted.partition_point(|&other| other < column);
     let column = |column: &ScanColumn| -> Result<ArrayRef> {
         Ok(match *column {
             ScanColumn::Own(column) => Arc::clone(batch.column(rank(own, column))),
             ScanColumn::OwnId => Arc::new(UInt64Array::from(ids.clone())),
-            ScanColumn::Root(column) => take(&roots.columns[rank(&roots.wanted, column)], &places, None)?,
+            ScanColumn::Root(column) => {
+                let sources = roots.batches.iter().map(|batch| batch.column(rank(&roots.wanted, column)).as_ref());
+                interleave(&sources.collect::<Vec<_>>(), &places)?
+            }
             ScanColumn::RootId => Arc::new(root_ids.clone()),
         })
     };

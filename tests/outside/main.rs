@@ -5,6 +5,7 @@ mod demo;
 mod durability;
 mod export;
 mod loading;
+mod memory;
 mod property;
 mod retention;
 mod shop;
