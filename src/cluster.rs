@@ -57,7 +57,7 @@ impl Cluster {
         self.workers
     }
 
-    /// Fails while this process is at its budget.
+    /// Waits while this process is at its budget, and fails if that lasts.
     pub fn check_memory(&self) -> Result<()> {
         self.node.memory.check()
     }

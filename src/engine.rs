@@ -50,9 +50,6 @@ use crate::sql::Zone;
 use crate::store::{Action, Job};
 use crate::{Error, Result, parallel};
 
-/// An idle thread holds on to the memory that it allocated, until it ends.
-const IDLE_THREAD_LIFE: std::time::Duration = std::time::Duration::from_secs(1);
-
 /// Where and how an [`Engine`] runs.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -117,7 +114,7 @@ impl Engine {
         std::fs::create_dir_all(&uploads)
             .map_err(|error| Error::Input(format!("cannot use {}: {error}", data.display())))?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.thread_name("engine").thread_keep_alive(IDLE_THREAD_LIFE).enable_all().build();
+        let runtime = runtime.thread_name("engine").thread_keep_alive(parallel::IDLE_THREAD_LIFE).enable_all().build();
         let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
         let (pipeline, handle) = (Arc::new(pipeline), runtime.handle().clone());
         let spill = cache.join(core::SCRATCH);

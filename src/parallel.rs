@@ -10,6 +10,9 @@ use tokio::task::JoinHandle;
 
 use crate::{Error, Result};
 
+/// An idle thread holds on to the memory that it allocated, until it ends.
+pub const IDLE_THREAD_LIFE: Duration = Duration::from_secs(1);
+
 /// Waits for a task from any thread that may block.
 pub fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
     futures::executor::block_on(task).map_err(|error| Error::Internal(error.to_string()))?

@@ -112,7 +112,7 @@ impl Service {
     /// From here on a signal is kept for `serve`, and does not end the process.
     pub fn new() -> Result<Self> {
         let mut builder = Builder::new_multi_thread();
-        builder.thread_name("http");
+        builder.thread_name("http").thread_keep_alive(crate::parallel::IDLE_THREAD_LIFE);
         let runtime = runtime(builder)?;
         let stop = runtime.block_on(async { stop_signal().map(Box::pin) })?;
         Ok(Self { runtime, stop })

@@ -1,7 +1,7 @@
 //! Holds the process as a whole to its budget, whatever its parts have counted.
 //!
 //! The program has mimalloc keep freed pages, since fresh ones are dear. They go back when the process nears
-//! its budget, and from time to time. If that is not enough, scans are told to give up.
+//! its budget, and from time to time. If that is not enough, scans pause, and then give up.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,6 +17,8 @@ const GLANCE_EVERY: Duration = Duration::from_millis(50);
 /// Nor when nothing has changed since the last look.
 const IDLE_GLANCE_EVERY: Duration = Duration::from_millis(100);
 const RELEASE_EVERY: Duration = Duration::from_secs(60);
+/// Longer than idle threads live, which hold on to memory too.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Below this budget, half-used huge pages waste more than can be spared.
 const LEAST_FOR_HUGE_PAGES: usize = 3 << 30;
 
@@ -55,13 +57,13 @@ impl Memory {
         parallel::spawn("memory-watcher", move || {
             let (mut released, mut pause, mut last) = (Instant::now(), LOOK_EVERY, 0);
             while let Some(mut used) = failure.sleep(pause).then(anonymous_bytes).flatten() {
-                if (used != last || watched.check().is_err()) && used > budget / 4 * 3
+                if (used != last || watched.exhausted.load(Relaxed)) && used > budget / 3 * 2
                     || released.elapsed() > RELEASE_EVERY
                 {
                     release_freed_pages();
                     (used, released) = (anonymous_bytes().unwrap_or(used), Instant::now());
                 }
-                watched.exhausted.store(used > budget / 10 * 9, Relaxed);
+                watched.exhausted.store(used > budget / 8 * 7, Relaxed);
                 pause = match used {
                     _ if used == last => (2 * pause).min(IDLE_GLANCE_EVERY),
                     _ if used > budget / 2 => LOOK_EVERY,
@@ -73,12 +75,14 @@ impl Memory {
         Ok(memory)
     }
 
-    /// Fails while the process is at its budget.
+    /// Waits while the process is at its budget, and fails if that lasts.
     pub fn check(&self) -> Result<()> {
-        if self.exhausted.load(Relaxed) {
-            let message = "the query needs more memory than is free: narrow it, run fewer at once, or raise --memory";
-            return Err(Error::TooLarge(message.to_owned()));
+        for _ in 0..LONGEST_PAUSE.div_duration_f32(LOOK_EVERY) as u32 {
+            if !self.exhausted.load(Relaxed) {
+                return Ok(());
+            }
+            std::thread::sleep(LOOK_EVERY);
         }
-        Ok(())
+        Err(Error::TooLarge("the query needs more memory than is free: narrow it, or raise --memory".to_owned()))
     }
 }

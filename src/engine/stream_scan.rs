@@ -93,7 +93,7 @@ impl Reading {
             }
         }
         let bytes: usize = units.iter().flat_map(|unit| &unit.segments).map(|segment| segment.bytes).sum();
-        let large = bytes / declared.columns.len() * scan.columns.len() > LARGE_SCAN_BYTES;
+        let large = bytes / declared.columns.len() * scan.columns.len() + self.root_bytes(&scan) > LARGE_SCAN_BYTES;
         let scan = Arc::new(scan);
         let part = |unit: Unit| {
             let (reading, scan) = (self.clone(), Arc::clone(&scan));
@@ -103,6 +103,15 @@ impl Reading {
             }) as Part
         };
         units.into_iter().map(part).collect()
+    }
+
+    /// About the size of the roots' columns that a scan gathers from. Even a few followers touch most of their pages.
+    fn root_bytes(&self, scan: &StreamScan) -> usize {
+        let columns = scan.columns.iter().filter(|column| matches!(column, ScanColumn::Root(_))).count();
+        let Some(session) = scan.session.filter(|_| columns > 0) else { return 0 };
+        let root = &self.core.pipeline.streams[self.core.pipeline.sessions[session].members[0].stream];
+        let days = self.snapshot.catalog.tables.get(&root.name).into_iter().flat_map(|table| table.days.values());
+        days.flat_map(|day| day.segments()).map(|segment| segment.bytes).sum::<usize>() / root.columns.len() * columns
     }
 
     fn read_unit(&self, scan: &Arc<StreamScan>, unit: &Unit) -> Result<Batches> {
