@@ -11,6 +11,7 @@ mod parse;
 mod rewrite;
 mod shift;
 mod sum;
+mod syntax;
 mod time;
 mod zone;
 

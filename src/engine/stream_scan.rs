@@ -67,14 +67,13 @@ impl Reading {
     pub fn stream_parts(&self, scan: StreamScan) -> Vec<Part> {
         let declared = &self.core.pipeline.streams[scan.stream];
         let (mut first, mut last) = (i32::MIN, i32::MAX);
-        let day_of = |value: &Option<ScalarValue>| match value {
-            Some(ScalarValue::TimestampMicrosecond(Some(time), _)) => Some(self.core.zone.day(*time)),
+        let time = |value: &Option<ScalarValue>| match value {
+            Some(ScalarValue::TimestampMicrosecond(time, _)) => *time,
             _ => None,
         };
         for bound in scan.bounds.iter().filter(|bound| bound.column == declared.time) {
-            // Where clocks go back across midnight, a later time can have an earlier day.
-            first = first.max(day_of(&bound.low).map_or(first, |day| day.saturating_sub(1)));
-            last = last.min(day_of(&bound.high).map_or(last, |day| day.saturating_add(1)));
+            first = first.max(time(&bound.low).map_or(first, |low| self.core.zone.first_day_from(low)));
+            last = last.min(time(&bound.high).map_or(last, |high| self.core.zone.last_day_until(high)));
         }
         let days = self.snapshot.catalog.tables.get(&declared.name).into_iter().flat_map(|table| table.shown());
         let mut units = Vec::new();

@@ -82,7 +82,16 @@ impl Dialect {
     pub fn parse(&self, sql: &str) -> Result<Statement> {
         let mut statements = parse::parser(sql, &self.capitalized)?.parse_statements()?;
         match statements.pop_front() {
-            Some(statement) if statements.is_empty() => Ok(statement),
+            Some(mut statement) if statements.is_empty() => {
+                let mut inner = &mut statement;
+                while let Statement::Explain(explain) = inner {
+                    inner = &mut explain.statement;
+                }
+                if let Statement::Statement(tree) = inner {
+                    super::syntax::mend(tree);
+                }
+                Ok(statement)
+            }
             Some(_) => plan_err!("give one SQL statement at a time"),
             None => plan_err!("the SQL is empty"),
         }
@@ -109,7 +118,8 @@ impl Dialect {
 
     /// One expression over `schema`, which may yet hold aggregates and wrong types.
     pub fn parse_expr(&self, sql: &str, schema: &DFSchema) -> Result<Expr> {
-        let parsed = parse::parser(sql, &self.capitalized)?.parse_into_expr()?;
+        let mut parsed = parse::parser(sql, &self.capitalized)?.parse_into_expr()?;
+        super::syntax::mend(&mut parsed.expr);
         if let Some(alias) = parsed.alias {
             return plan_err!("`{alias}` follows the end of the expression");
         }

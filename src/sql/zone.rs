@@ -65,6 +65,18 @@ impl Zone {
         self.instant(i64::from(day).saturating_mul(DAY))
     }
 
+    /// No later instant has an earlier day than this.
+    pub fn first_day_from(&self, micros: i64) -> i32 {
+        let day = self.day(micros);
+        day.saturating_sub(self.begins_twice(day).into())
+    }
+
+    /// No earlier instant has a later day than this.
+    pub fn last_day_until(&self, micros: i64) -> i32 {
+        let day = self.day(micros);
+        day.saturating_add((self.day_start(day.saturating_add(1)) <= micros).into())
+    }
+
     /// Turns instants into wall-clock times, searching only when one leaves the span of the last.
     pub(crate) fn wall_clock(&self) -> impl FnMut(i64) -> i64 + use<> {
         let zone = self.clone();
@@ -153,6 +165,18 @@ mod tests {
             let zone = Zone::new(tz);
             assert_eq!(zone.day_start(zone.day(micros(start) + DAY / 2)), micros(start));
         }
+    }
+
+    #[test]
+    fn a_range_of_times_covers_the_day_that_the_clocks_go_back_to() {
+        let zone = Zone::new(Tz::America__St_Johns);
+        let (midnight, again) = (micros("2010-11-07T00:00:00-02:30"), micros("2010-11-06T23:30:00-03:30"));
+        let day = zone.day(midnight);
+        assert_eq!(
+            (zone.first_day_from(midnight), zone.day(again), zone.last_day_until(again)),
+            (day - 1, day - 1, day)
+        );
+        assert_eq!((zone.first_day_from(midnight + 2 * DAY), zone.last_day_until(midnight - 1)), (day + 1, day - 1));
     }
 
     #[test]

@@ -160,3 +160,13 @@ fn declared_capitals_need_no_quotes() {
     let sql = "select min(costMicros) as costMicros, min(\"seller-ID\") from ad_events order by costMicros";
     assert_eq!(Fixture::new(&pipeline, 64 << 20).rows(sql), "10,7");
 }
+
+#[test]
+fn is_distinct_from_binds_tighter_than_and_and_or() {
+    Fixture::shop().check(&[
+        ("select true is distinct from true or true, false is not distinct from true and false", "true,false"),
+        ("select false and 1 is distinct from 2 or true, not 1 is distinct from 2 or true", "true,true"),
+        ("select 1 is distinct from 1 and true or true, true is distinct from (true or true)", "true,false"),
+        ("select (select 1), (select 2)", "1,2"),
+    ]);
+}
