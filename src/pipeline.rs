@@ -3,6 +3,7 @@
 //! Everything here is resolved: names have become positions, durations microseconds and SQL plans.
 
 mod file;
+mod kafka;
 mod rollup;
 mod session;
 mod setting;
@@ -17,6 +18,7 @@ use std::path::Path;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 
+pub use kafka::{Kafka, Value};
 pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
 pub use session::{EventColumn, Origin};
 

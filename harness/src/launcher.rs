@@ -2,6 +2,7 @@
 
 mod client;
 mod group;
+mod kafka;
 mod s3;
 
 use std::fs;
@@ -14,6 +15,7 @@ use tempfile::TempDir;
 
 pub use client::{Answer, Client, Receipt};
 pub use group::{MemoryWatch, ProcessGroup};
+pub use kafka::KafkaBroker;
 pub use s3::S3Server;
 
 use crate::{Error, Result};

@@ -149,6 +149,15 @@ impl<'a> Setting<'a> {
         self.value.as_str().ok_or_else(|| self.expected("text in quotes"))
     }
 
+    /// Text, a whole number or a flag, as text.
+    pub fn scalar(&self) -> Checked<String> {
+        match self.value {
+            DeValue::Integer(number) => Ok(number.to_string()),
+            DeValue::Boolean(flag) => Ok(flag.to_string()),
+            _ => self.text().map(str::to_owned),
+        }
+    }
+
     pub fn flag(&self) -> Checked<bool> {
         self.value.as_bool().ok_or_else(|| self.expected("true or false"))
     }

@@ -5,9 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Ids, Job, Receipt, Segment, StoredFile};
+use crate::{Error, Result};
 
 /// Finished jobs beyond this many are forgotten, unless their correction is active.
 const JOBS_KEPT: usize = 1000;
@@ -21,6 +23,9 @@ pub struct Catalog {
     /// Streams by their names; also rejected rows and rows that `where` left out, by day of arrival.
     pub tables: BTreeMap<String, Arc<Table>>,
     pub jobs: Arc<Vec<Arc<Job>>>,
+    /// Small state that changes together with the rows, such as the offsets of sources and positions of sinks.
+    #[serde(default)]
+    pub notes: Arc<BTreeMap<String, Arc<serde_json::Value>>>,
 }
 
 /// The pipeline that the store is run under.
@@ -103,6 +108,18 @@ pub enum Action {
     },
     Job(Arc<Job>),
     Receipt(Receipt),
+    /// Sets one of the catalog's notes. Null removes it.
+    Note {
+        name: String,
+        value: Arc<serde_json::Value>,
+    },
+}
+
+impl Action {
+    pub fn note(name: impl Into<String>, value: &impl Serialize) -> Result<Self> {
+        let value = serde_json::to_value(value).map_err(|error| Error::Internal(error.to_string()))?;
+        Ok(Self::Note { name: name.into(), value: Arc::new(value) })
+    }
 }
 
 impl Day {
@@ -165,6 +182,11 @@ impl Table {
 }
 
 impl Catalog {
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let read = self.notes.get(name).map(|value| T::deserialize(&**value)).transpose();
+        read.map_err(|error| Error::Damaged(format!("the store's note {name} is unreadable: {error}")))
+    }
+
     pub fn day(&self, table: &str, day: i32) -> Option<&Arc<Day>> {
         self.tables.get(table)?.days.get(&day)
     }
@@ -228,6 +250,8 @@ impl Catalog {
             }
             Action::Job(job) => self.save(job),
             Action::Receipt(_) => {}
+            Action::Note { name, value } if value.is_null() => _ = Arc::make_mut(&mut self.notes).remove(name),
+            Action::Note { name, value } => _ = Arc::make_mut(&mut self.notes).insert(name.clone(), Arc::clone(value)),
         }
     }
 

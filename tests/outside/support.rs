@@ -1,11 +1,12 @@
 //! A server whose calls panic on failure, and which shows its log when a test fails.
 
 use std::fs;
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
-use trueup_harness::launcher::{Receipt, Server, files_under, wait_for};
+use trueup_harness::launcher::{KafkaBroker, Receipt, S3Server, Server, files_under, wait_for};
 use trueup_harness::{Error, Result};
 
 pub const TWO_PROCESSES: &[&str] = &["--processes", "2", "--workers", "1"];
@@ -132,6 +133,25 @@ impl Drop for Trueup {
 
 fn words<'a>(command: &'a str, more: &[&'a str]) -> Vec<&'a str> {
     command.split_whitespace().chain(more.iter().copied()).collect()
+}
+
+/// Whether a test can run. Outside CI, one that lacks its tool says so and is skipped.
+fn has(tool: &str, is_installed: bool) -> bool {
+    if !is_installed {
+        assert!(std::env::var_os("CI").is_none(), "CI must have {tool} on the path");
+        // Written past the capture of test output, so that the skip is seen.
+        writeln!(std::io::stderr(), "skipped: a test needs {tool} on the path").must();
+    }
+    is_installed
+}
+
+pub fn kafka_broker() -> Option<KafkaBroker> {
+    has("`java` (17 or later) and `mvn`", KafkaBroker::is_installed())
+        .then(|| KafkaBroker::start(Path::new(env!("CARGO_TARGET_TMPDIR"))).must())
+}
+
+pub fn s3_server() -> Option<S3Server> {
+    has("SeaweedFS's `weed`", S3Server::is_installed()).then(|| S3Server::start().must())
 }
 
 pub fn lines(records: &[Json]) -> String {

@@ -4,11 +4,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use serde_json::json;
-use trueup_harness::launcher::S3Server;
 
 use super::{CORRECT, as_cleaned, as_logged, cleaned_orders, id, listed, manifest, shop, stocked};
 use crate::shop::{PIPELINE, TAKINGS, order};
-use crate::support::{Must, Trueup, assert_mentions, eventually, lines};
+use crate::support::{Must, Trueup, assert_mentions, eventually, lines, s3_server};
 
 /// A server that was given `flag` for its folder `drop`.
 fn shop_with_a_drop_folder(flag: &str) -> Trueup {
@@ -70,13 +69,7 @@ fn a_watched_day_is_taken_up_when_its_manifest_appears_and_only_once() {
 
 #[test]
 fn s3_prefixes_are_read_and_watched() {
-    if !S3Server::is_installed() {
-        assert!(std::env::var_os("CI").is_none(), "CI must have SeaweedFS's `weed` on the path");
-        // Written past the capture of test output, so that the skip is seen.
-        let notice = b"skipped: the S3 test needs SeaweedFS's `weed` on the path\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).must();
-    }
-    let s3 = S3Server::start().must();
+    let Some(s3) = s3_server() else { return };
     let deliver = |prefix: &str, orders: &str| {
         s3.put(&format!("{prefix}/orders/part-0.jsonl"), orders.as_bytes()).must();
         let manifest = manifest(&[listed("orders/part-0.jsonl", orders)]);
