@@ -9,9 +9,12 @@ mod jobs;
 mod load;
 mod output;
 mod query;
+mod rejected;
 mod run;
+mod send;
 mod sending;
 mod size;
+mod sources;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -56,6 +59,12 @@ enum Command {
 enum ClientCommand {
     /// Add the rows of files, and return when they are durable and visible.
     Load(load::Arguments),
+    /// Ship the lines of growing log files, each once.
+    Send(send::Arguments),
+    /// Show the topics and folders that the server reads, or resume one that has stopped.
+    Sources(sources::Arguments),
+    /// Admit rejected rows that can now be read.
+    Replay(rejected::Arguments),
     /// Run read-only SQL.
     Query(query::Arguments),
     /// Replace days of streams with a corrected copy.
@@ -107,6 +116,9 @@ impl ClientCommand {
     async fn execute(self, client: &Client, format: Format) -> Result<()> {
         match self {
             Self::Load(arguments) => load::run(client, format, arguments).await,
+            Self::Send(arguments) => send::run(client, format, arguments).await,
+            Self::Sources(arguments) => sources::run(client, format, arguments).await,
+            Self::Replay(arguments) => rejected::run(client, format, arguments).await,
             Self::Query(arguments) => query::run(client, format, arguments).await,
             Self::Correct(arguments) => correct::run(client, format, arguments).await,
             Self::Undo(arguments) => correct::undo(client, format, arguments).await,

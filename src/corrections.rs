@@ -12,6 +12,7 @@ mod queue;
 mod reading;
 mod request;
 mod s3;
+mod taken;
 mod ticket;
 mod uploads;
 mod watch;
@@ -31,6 +32,8 @@ pub use manifest::{Listed, Manifest};
 use queue::Queue;
 pub(crate) use request::split_stream;
 pub use request::{Correction, UploadedFile};
+pub(crate) use s3::{Connected, S3Prefix, ask_s3};
+pub(crate) use taken::Taken;
 pub use uploads::Upload;
 
 /// The folders and `s3://` prefixes that the operator opens to corrections.

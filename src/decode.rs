@@ -4,6 +4,7 @@
 //! its values to the same rules (`convert`) and its columns to the same last steps (`finish`), so a row reads the
 //! same however it came. A bad row is rejected alone; only an input that cannot be read as a whole is an error.
 
+mod avro;
 mod batch;
 mod builder;
 mod convert;
@@ -16,6 +17,7 @@ mod framing;
 mod input;
 mod json;
 mod layout;
+mod messages;
 mod number;
 mod parquet;
 mod reader;
@@ -30,8 +32,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-pub use files::{Found, classify, find_files};
+pub use avro::AvroSchema;
+pub use files::{Found, classify, find_files, is_data, partition};
 pub use format::Format;
+pub use messages::{MessageDecoder, Messages};
 pub use reader::{Block, Reader};
 
 use crate::error::Result;
@@ -54,6 +58,14 @@ pub struct Origin {
     pub format: Option<Format>,
     /// `name=value` folders, read as fields that the rows lack.
     pub partition: Vec<(String, String)>,
+}
+
+impl Origin {
+    /// What [`Rejected::origin`] tells of the input.
+    pub fn of_rejected(origin: &str) -> Self {
+        let name = origin.rsplit_once(':').map_or(origin, |(name, _)| name);
+        Self { name: name.to_owned(), format: Format::of_name(name), partition: partition(name) }
+    }
 }
 
 /// A prefix of an input, wherever its blocks were cut.
@@ -84,7 +96,7 @@ pub struct Decoded {
 pub struct Rejected {
     /// Names the column, the value and the fix.
     pub reason: String,
-    /// `name:line`; for Parquet, `name:row`.
+    /// `name:line`; for Parquet, `name:row`. If the record has other rows, `#` and its element follow.
     pub origin: String,
     /// The record as it came, without its line ending. A Parquet row is given as JSON.
     pub bytes: Vec<u8>,

@@ -13,14 +13,17 @@ mod checkpoint;
 mod compaction;
 mod core;
 mod definition;
+mod intake;
 mod ledger;
 mod matching;
 mod pieces;
+mod readmission;
 mod recovery;
 mod retention;
 mod rollup_files;
 mod rollup_scan;
 mod snapshot;
+mod sources;
 mod staging;
 mod stream_scan;
 mod summary;
@@ -37,6 +40,9 @@ use chrono::NaiveDate;
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, Runtime};
 
+pub(crate) use intake::Intake;
+pub use readmission::Readmitted;
+pub(crate) use sources::{Position, SourceKind, SourceReport, SourceState};
 pub(crate) use staging::{Prepared, StagedDay};
 pub use write::{Once, Written};
 

@@ -45,7 +45,8 @@
 //! # }
 //! ```
 //!
-//! [`Answer`] is an iterator of Arrow batches. [`Corrections`] replaces days and takes them back.
+//! [`Answer`] is an iterator of Arrow batches. [`Corrections`] replaces days and takes them back. [`Sources`] reads
+//! the topics and folders that the pipeline names.
 
 #[doc(hidden)]
 pub mod cli;
@@ -60,6 +61,7 @@ mod parallel;
 mod pipeline;
 mod query;
 mod server;
+mod sources;
 mod spool;
 mod sql;
 mod store;
@@ -67,8 +69,9 @@ mod store;
 pub use cluster::serve_member;
 pub use corrections::{Correction, Corrections, Listed, Manifest, Prefixes, Upload, UploadedFile};
 pub use decode::{Format, Origin};
-pub use engine::{Engine, Once, Options, Written};
+pub use engine::{Engine, Once, Options, Readmitted, Written};
 pub use error::{Error, Result};
 pub use pipeline::Pipeline;
 pub use query::{Answer, Output, write_answer};
+pub use sources::{Resume, Sources, replay_rejected};
 pub use store::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};

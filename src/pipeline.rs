@@ -7,6 +7,7 @@ mod kafka;
 mod rollup;
 mod session;
 mod setting;
+mod source;
 mod stream;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -18,9 +19,9 @@ use std::path::Path;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 
-pub use kafka::{Kafka, Value};
 pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
 pub use session::{EventColumn, Origin};
+pub use source::{Avro, KafkaSource, Watch};
 
 use crate::error::{Error, Result};
 use crate::sql::{Dialect, unknown};
@@ -94,6 +95,8 @@ pub struct Stream {
     pub csv: CsvOptions,
     pub keep_undeclared: bool,
     pub retention: Option<i64>,
+    pub kafka: Option<KafkaSource>,
+    pub watch: Option<Watch>,
 }
 
 #[derive(Debug)]

@@ -5,6 +5,7 @@ mod guard;
 mod incoming;
 mod jobs;
 mod pipeline;
+mod sources;
 mod sql;
 mod streams;
 mod turns;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::corrections::Corrections;
 use crate::engine::Engine;
+use crate::sources::Sources;
 use crate::{Error, Result};
 use failure::Failure;
 pub(crate) use failure::Problem;
@@ -31,6 +33,7 @@ pub(crate) use guard::is_loopback;
 use incoming::Incoming;
 pub(crate) use jobs::{JobList, JobView};
 pub(crate) use pipeline::{PipelineView, TableView, is_day_or_time};
+pub(crate) use sources::{ReplayRequest, ResumeRequest, Resumed};
 pub(crate) use sql::EPOCH_HEADER;
 use turns::Turns;
 
@@ -43,6 +46,7 @@ pub struct Server {
 struct Shared {
     engine: Engine,
     corrections: Arc<Corrections>,
+    sources: Arc<Sources>,
     draining: CancellationToken,
     writes: Turns,
     /// Apart from `writes`, so that live rows never wait behind a load.
@@ -83,6 +87,7 @@ impl Server {
         self,
         engine: Engine,
         corrections: Arc<Corrections>,
+        sources: Arc<Sources>,
         stop: impl Future<Output = Duration>,
     ) -> Result<()> {
         let broken = |error| Error::Internal(format!("cannot accept connections: {error}"));
@@ -92,6 +97,7 @@ impl Server {
         let shared = Shared {
             engine,
             corrections,
+            sources,
             draining: draining.clone(),
             writes: Turns::new("writes", room / 8, 32),
             files: Turns::new("files", room / 16, 8),
@@ -119,6 +125,9 @@ fn routes(shared: Shared) -> Router {
         .route("/health", get(health))
         .route("/v1/pipeline", get(pipeline::describe))
         .route("/v1/streams/{name}", post(streams::write))
+        .route("/v1/streams/{name}/resume", post(sources::resume))
+        .route("/v1/streams/{name}/shipments", get(sources::shipped).post(sources::ship))
+        .route("/v1/streams/{name}/rejected/replay", post(sources::replay_rejected))
         .route("/v1/sql", post(sql::query))
         .route("/v1/checkpoint", post(checkpoint))
         .route("/v1/purge", post(purge))

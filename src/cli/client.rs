@@ -22,6 +22,8 @@ const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 pub(super) enum Repeat {
     Safe,
     Never,
+    /// Not even after a refused connection, since the caller has work to do between attempts.
+    ByCaller,
 }
 
 #[derive(Clone)]
@@ -89,7 +91,7 @@ impl Client {
                     let (url, cause) = (self.shown_url(), root_cause(&error));
                     let advice = "start one with `trueup run`, or name another with --url or TRUEUP_URL";
                     let error = Error::Unavailable(format!("no server answers at {url} ({cause}); {advice}"));
-                    (error, self.has_reached.load(Ordering::Relaxed))
+                    (error, repeat != Repeat::ByCaller && self.has_reached.load(Ordering::Relaxed))
                 }
                 sent => {
                     self.has_reached.store(true, Ordering::Relaxed);

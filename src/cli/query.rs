@@ -22,6 +22,12 @@ pub(super) struct Arguments {
     output: Option<PathBuf>,
 }
 
+impl Arguments {
+    pub fn of(sql: &str) -> Self {
+        Self { sql: sql.to_owned(), output: None }
+    }
+}
+
 pub(super) async fn run(client: &Client, format: Format, Arguments { mut sql, output }: Arguments) -> Result<()> {
     if sql == "-" {
         sql = std::io::read_to_string(std::io::stdin()).map_err(file_error("read", Path::new("standard input")))?;

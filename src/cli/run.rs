@@ -14,6 +14,7 @@ use crate::corrections::{Corrections, Prefixes};
 use crate::engine::{Engine, Options};
 use crate::pipeline::Pipeline;
 use crate::server::Server;
+use crate::sources::Sources;
 use crate::{Error, Result};
 
 pub(super) const DEFAULT_LISTEN: &str = "127.0.0.1:7474";
@@ -121,6 +122,10 @@ impl Service {
     /// Serves until a signal or a failure of the engine, which it gives. Either way the engine is closed.
     pub fn serve(self, server: Server, engine: &Engine, corrections: Corrections) -> Result<Option<Error>> {
         let corrections = Arc::new(corrections);
+        let sources = Arc::new(Sources::start(engine).inspect_err(|_| {
+            corrections.stop();
+            drop(engine.close());
+        })?);
         let watched = engine.clone();
         let failed = self.runtime.spawn_blocking(move || watched.wait_for_failure());
         let mut failure = None;
@@ -133,12 +138,13 @@ impl Service {
             if failure.is_some() { LONGEST_WIND_DOWN } else { LONGEST_DRAIN }
         };
         tracing::info!("listening on http://{} at epoch {}", server.address(), engine.epoch());
-        let served = self.runtime.block_on(server.serve(engine.clone(), corrections.clone(), stop));
+        let served = self.runtime.block_on(server.serve(engine.clone(), corrections.clone(), sources.clone(), stop));
         // This cuts the connections that did not finish in time.
         self.runtime.shutdown_background();
 
         let engine = engine.clone();
         let close = move || {
+            sources.stop();
             corrections.stop();
             engine.close()
         };

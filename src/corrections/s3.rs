@@ -1,23 +1,28 @@
-//! Reading correction files from S3. Credentials, region and endpoint come from the environment.
+//! Reading files from S3. Credentials, region and endpoint come from the environment.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::fs::{File, create_dir_all};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::local_fault;
 use super::manifest::{LARGEST_MANIFEST, MANIFEST, is_hidden};
+use crate::engine::Engine;
 use crate::{Error, Result};
 
+/// A bucket that does not answer must not hold up other prefixes, or a shutdown.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Debug)]
-pub(super) struct S3Prefix {
+pub struct S3Prefix {
     bucket: String,
     key: Key,
 }
@@ -57,7 +62,22 @@ impl fmt::Display for S3Prefix {
     }
 }
 
-pub(super) struct Connected {
+/// Waits for an answer, but not for long.
+pub fn ask_s3<T>(engine: &Engine, asking: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = engine.runtime().block_on(async { tokio::time::timeout(LONGEST_WAIT, asking).await });
+    answer.map_err(|_| Error::Unavailable(format!("S3 gave no answer in {LONGEST_WAIT:?}")))?
+}
+
+pub struct Object {
+    pub key: String,
+    /// The key without the prefix.
+    pub relative: String,
+    pub size: u64,
+    /// Changes when the object does.
+    pub mark: String,
+}
+
+pub struct Connected {
     prefix: S3Prefix,
     store: AmazonS3,
 }
@@ -92,18 +112,28 @@ impl Connected {
 
     /// For each manifest in a folder directly under the prefix: that folder's name, and a mark that changes with it.
     pub async fn manifests(&self) -> Result<Vec<(String, String)>> {
-        let mut listing = self.store.list(Some(&self.prefix.key));
-        let mut found = Vec::new();
-        while let Some(object) = listing.try_next().await.map_err(|error| self.fault(error))? {
-            let parts: Vec<_> = object.location.prefix_match(&self.prefix.key).into_iter().flatten().collect();
-            if let [folder, name] = parts.as_slice()
-                && name.as_ref() == MANIFEST
-                && object.size <= LARGEST_MANIFEST
-            {
-                found.push((folder.as_ref().to_owned(), format!("{:?} {}", object.e_tag, object.last_modified)));
-            }
-        }
-        Ok(found)
+        let manifest = |object: Object| {
+            let (folder, name) = object.relative.split_once('/')?;
+            (name == MANIFEST && object.size <= LARGEST_MANIFEST).then(|| (folder.to_owned(), object.mark))
+        };
+        Ok(self.objects().await?.into_iter().filter_map(manifest).collect())
+    }
+
+    /// Every object under the prefix.
+    pub async fn objects(&self) -> Result<Vec<Object>> {
+        let listing = self.store.list(Some(&self.prefix.key)).map_ok(|object| Object {
+            relative: Key::from_iter(object.location.prefix_match(&self.prefix.key).into_iter().flatten()).into(),
+            key: object.location.to_string(),
+            size: object.size,
+            mark: format!("{:?} {}", object.e_tag, object.last_modified),
+        });
+        listing.try_collect().await.map_err(|error| self.fault(error))
+    }
+
+    pub async fn read(&self, key: &str) -> Result<impl Stream<Item = std::io::Result<Bytes>> + Unpin + use<>> {
+        let key = Key::parse(key).map_err(|error| self.fault(error.into()))?;
+        let object = self.store.get(&key).await.map_err(|error| self.fault(error))?;
+        Ok(object.into_stream().map_err(std::io::Error::other))
     }
 
     pub async fn read_manifest(&self, folder: &str) -> Result<Bytes> {

@@ -1,9 +1,8 @@
 //! Takes up `PREFIX/YYYY-MM-DD/` or `PREFIX/day=YYYY-MM-DD/` when its manifest appears, once for each manifest.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use chrono::NaiveDate;
@@ -14,14 +13,13 @@ use super::local_fault;
 use super::manifest::{MANIFEST, read_manifest};
 use super::queue::Queue;
 use super::request::{Correction, has_ended};
-use super::s3::Connected;
+use super::s3::{Connected, ask_s3};
+use super::taken::Taken;
 use crate::{Error, Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Listing a bucket is slow and costs money.
 const LOOK_AT_S3_EVERY: Duration = Duration::from_secs(30);
-/// A bucket that does not answer must not hold up other prefixes, or a shutdown.
-const LONGEST_S3_LOOK: Duration = Duration::from_secs(20);
 
 enum Place {
     Local(PathBuf),
@@ -37,14 +35,9 @@ struct Watched {
     fault: Option<String>,
 }
 
-/// The manifests that were taken up. Old jobs are forgotten, so this is kept apart from them: a line for each.
-struct Taken {
-    note: File,
-    lines: HashSet<String>,
-}
-
 pub(super) struct Watcher {
     watched: Vec<Watched>,
+    /// The manifests that were taken up. Old jobs are forgotten, so this is kept apart from them.
     taken: Taken,
 }
 
@@ -57,7 +50,7 @@ impl Watcher {
             };
             Ok(Watched { place, due: Instant::now(), marks: HashMap::new(), fault: None })
         };
-        let taken = Taken::open(queue.engine.uploads()).map_err(local_fault)?;
+        let taken = Taken::open(queue.engine.uploads(), "manifests-taken").map_err(local_fault)?;
         Ok(Self { watched: locations.into_iter().map(watch).collect::<Result<_>>()?, taken })
     }
 
@@ -101,7 +94,7 @@ impl Watched {
         let digest = hex::encode(&Sha256::digest(self.place.read_manifest(queue, folder)?)[..8]);
         let from = format!("{}/{folder}", self.place.name().trim_end_matches('/'));
         let line = format!("{digest} {from:?}");
-        if taken.lines.contains(&line) {
+        if taken.has(&line) {
             return Ok(());
         }
         // The jobs know too, should the note be lost, or a crash come between the job and the note.
@@ -136,38 +129,15 @@ impl Place {
                 };
                 Ok(entries.flatten().filter_map(marked).collect())
             }
-            Self::S3(bucket) => ask_s3(queue, bucket.manifests()),
+            Self::S3(bucket) => ask_s3(&queue.engine, bucket.manifests()),
         }
     }
 
     fn read_manifest(&self, queue: &Queue, folder: &str) -> Result<Vec<u8>> {
         match self {
             Self::Local(prefix) => read_manifest(&queue.allowed.resolve_local(&prefix.join(folder).join(MANIFEST))?),
-            Self::S3(bucket) => ask_s3(queue, bucket.read_manifest(folder)).map(Vec::from),
+            Self::S3(bucket) => ask_s3(&queue.engine, bucket.read_manifest(folder)).map(Vec::from),
         }
-    }
-}
-
-fn ask_s3<T>(queue: &Queue, asking: impl Future<Output = Result<T>>) -> Result<T> {
-    let answer = queue.engine.runtime().block_on(async { tokio::time::timeout(LONGEST_S3_LOOK, asking).await });
-    answer.map_err(|_| Error::Unavailable(format!("S3 gave no answer in {LONGEST_S3_LOOK:?}")))?
-}
-
-impl Taken {
-    fn open(folder: &Path) -> std::io::Result<Self> {
-        let mut note = File::options().read(true).append(true).create(true).open(folder.join("manifests-taken"))?;
-        File::open(folder)?.sync_all()?;
-        let mut text = Vec::new();
-        note.read_to_end(&mut text)?;
-        Ok(Self { note, lines: String::from_utf8_lossy(&text).lines().map(str::to_owned).collect() })
-    }
-
-    fn add(&mut self, line: String) -> std::io::Result<()> {
-        // The line break comes first, so that a line torn by a crash does not spoil the next.
-        self.note.write_all(format!("\n{line}").as_bytes())?;
-        self.note.sync_data()?;
-        self.lines.insert(line);
-        Ok(())
     }
 }
 

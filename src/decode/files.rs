@@ -90,7 +90,7 @@ fn slashed(path: &Path) -> String {
 }
 
 /// Hadoop marks its folders in object stores with empty objects named `NAME_$folder$`.
-fn is_data(name: &str) -> bool {
+pub fn is_data(name: &str) -> bool {
     !name.starts_with(['_', '.']) && !name.ends_with("_$folder$")
 }
 
@@ -109,7 +109,8 @@ fn no_owner(path: &str, streams: &[String]) -> Error {
     ))
 }
 
-fn partition(path: &str) -> Partition {
+/// The `name=value` folders of a path.
+pub fn partition(path: &str) -> Partition {
     let mut pairs = Partition::new();
     for folder in path.rsplit('/').skip(1).filter(|folder| folder.find('=').is_some_and(|at| at > 0)) {
         // Hive escapes with `%`, as forms do, but leaves `+` and `&` as they are.

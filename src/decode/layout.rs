@@ -22,6 +22,8 @@ pub struct Layout {
     pub schema: SchemaRef,
     /// The columns that are read rather than computed.
     pub inputs: Vec<usize>,
+    /// Of the array to unnest, only the element at this position, from 1, gives a row.
+    pub only_element: Option<usize>,
     /// For each column, its place in the origin's partition.
     folders: Vec<Option<usize>>,
     times: Vec<TimeRule>,
@@ -59,6 +61,7 @@ impl Layout {
             folders: columns.iter().map(|column| folder(column).filter(|_| column.computed.is_none())).collect(),
             times: columns.iter().map(|column| TimeRule::new(pipeline.timezone, column.format.as_deref())).collect(),
             text_rates: columns.iter().map(|_| AtomicUsize::new(0)).collect(),
+            only_element: None,
             origin,
         })
     }

@@ -9,7 +9,7 @@ use super::builder::Builder;
 use super::convert::{self, Value};
 use super::finish::{Converted, Failure, finish};
 use super::layout::{Layout, same_name};
-use super::{Decoded, MAX_UNDECLARED_NAMES};
+use super::{Decoded, MAX_UNDECLARED_NAMES, Rejected};
 use crate::error::Result;
 
 pub const NOT_UTF8: &str = "the record is not UTF-8; save the file as UTF-8";
@@ -131,11 +131,26 @@ impl<'a> Rows<'a> {
                 let (start, end) = (spans[row].start as usize, spans[row].end as usize);
                 line += memchr::memchr_iter(b'\n', &text.bytes[counted..start]).count() as u64;
                 counted = start;
-                layout.rejected(line, reason, &text.bytes[start..end])
+                let first = spans.partition_point(|span| span.start < spans[row].start);
+                let element = (spans.get(first + 1) == Some(&spans[row])).then_some(row - first + 1);
+                let rejected = layout.rejected(line, reason, &text.bytes[start..end]);
+                Rejected { origin: with_element(rejected.origin, element), ..rejected }
             };
             Ok(failures.into_iter().map(describe).collect())
         })
     }
+}
+
+/// The origin of one of the several rows that a record unnests to.
+pub fn with_element(origin: String, element: Option<usize>) -> String {
+    element.map(|position| format!("{origin}#{position}")).unwrap_or(origin)
+}
+
+/// Undoes [`with_element`].
+pub fn element_of(origin: &str) -> (&str, Option<usize>) {
+    let has_line = |record: &str| record.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u64>().is_ok());
+    let split = origin.rsplit_once('#').filter(|(record, _)| has_line(record));
+    split.and_then(|(record, position)| Some((record, Some(position.parse().ok()?)))).unwrap_or((origin, None))
 }
 
 /// The column of undeclared fields, and their names.

@@ -15,6 +15,7 @@ use super::applier::{Applier, Step, Visible};
 use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
 use super::ledger::Ledger;
+use super::sources::SourceReport;
 use super::write::Turn;
 use crate::Result;
 use crate::cluster::{Cluster, Failure, Feed, Layout};
@@ -53,6 +54,7 @@ pub struct Core {
     pub groups: Arc<Claims<()>>,
     pub large_scans: Arc<Claims<()>>,
     pub turns: Arc<Claims<Turn>>,
+    pub sources: Mutex<Vec<Arc<Mutex<SourceReport>>>>,
 }
 
 pub fn date(day: i32) -> NaiveDate {

@@ -54,6 +54,7 @@ pub struct Appended {
 struct Waiting {
     pieces: Vec<Piece>,
     receipt: Option<Receipt>,
+    others: Vec<Action>,
     outcome: Arc<OnceLock<Result<Appended>>>,
 }
 
@@ -92,10 +93,10 @@ impl Ledger {
         *self.backlog.lock()
     }
 
-    /// Commits pieces and their receipt together.
-    pub fn append(&self, pieces: Vec<Piece>, receipt: Option<Receipt>) -> Result<Appended> {
+    /// Commits pieces, their receipt and other actions together.
+    pub fn append(&self, pieces: Vec<Piece>, receipt: Option<Receipt>, others: Vec<Action>) -> Result<Appended> {
         let outcome = Arc::new(OnceLock::new());
-        self.waiting.lock().push(Waiting { pieces, receipt, outcome: Arc::clone(&outcome) });
+        self.waiting.lock().push(Waiting { pieces, receipt, others, outcome: Arc::clone(&outcome) });
         let mut book = self.book.lock();
         if outcome.get().is_none() {
             let waiting = std::mem::take(&mut *self.waiting.lock());
@@ -124,7 +125,7 @@ impl Book {
     /// Answers every write, and returns the receipts that are now durable.
     fn append(&mut self, waiting: Vec<Waiting>) -> Vec<Receipt> {
         let (mut actions, mut feeds, mut receipts, mut outcomes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for Waiting { pieces, mut receipt, outcome } in waiting {
+        for Waiting { pieces, mut receipt, others, outcome } in waiting {
             let line = |piece: &Piece| self.catalog.tables.get(&piece.table).and_then(|table| table.line);
             if pieces.iter().any(|piece| Some(piece.day) < line(piece)) {
                 _ = outcome
@@ -145,6 +146,7 @@ impl Book {
             if let Some(Receipt::Key { counts, .. }) = &mut receipt {
                 counts.shadowed = shadowed;
             }
+            actions.extend(others);
             receipts.extend(receipt);
             outcomes.push((outcome, shadowed));
         }

@@ -13,10 +13,10 @@ use super::snapshot::Reading;
 use super::stream_scan::{anonymous, chained};
 use crate::pipeline::{ColumnType, Pipeline};
 use crate::query::{Batches, Part};
-use crate::store::{Job, Segment, StreamChange};
+use crate::store::{Ids, Job, Segment, StreamChange};
 use crate::{Error, Result};
 
-type Row = Vec<ScalarValue>;
+pub type Row = Vec<ScalarValue>;
 
 /// The place of `repeats` in `system.days`. It is the one column that costs more than the catalog.
 const REPEATS: usize = 5;
@@ -45,6 +45,10 @@ pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
             ("stream", Text), ("rows", Int), ("filtered", Int), ("rejected", Int), ("files", Int), ("bytes", Int),
             ("history_starts", Date),
         ])),
+        ("sources", schema(&[
+            ("stream", Text), ("kind", Text), ("source", Text), ("partition", Int), ("next_offset", Int),
+            ("end_offset", Int), ("lag", Int), ("state", Text), ("error", Text),
+        ])),
         ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
         ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
     ];
@@ -56,7 +60,7 @@ fn int(value: impl TryInto<i64>) -> ScalarValue {
 }
 
 /// An enum's name as the API spells it.
-fn word(value: impl Serialize) -> ScalarValue {
+pub fn word(value: impl Serialize) -> ScalarValue {
     ScalarValue::Utf8(serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)))
 }
 
@@ -69,6 +73,7 @@ impl Reading {
                 "days" => reading.days(columns.contains(&REPEATS))?,
                 "corrections" => reading.snapshot.catalog.jobs.iter().map(|job| reading.job(job)).collect(),
                 "streams" => reading.streams(),
+                "sources" => reading.sources()?,
                 "rollups" => reading.rollups(),
                 _ => reading.workers(),
             };
@@ -89,19 +94,20 @@ impl Reading {
         anonymous(columns.iter().map(column).collect::<Result<_>>()?, rows.len())
     }
 
-    fn segments(&self, stream: &str, shelf: Shelf) -> impl Iterator<Item = &Arc<Segment>> + use<'_> {
+    /// Each segment, with the rows that it still has on that shelf.
+    fn segments(&self, stream: &str, shelf: Shelf) -> impl Iterator<Item = (Arc<Segment>, Ids)> + use<'_> {
         let table = self.snapshot.catalog.tables.get(&shelf.table(stream));
-        table.into_iter().flat_map(|table| table.shown()).flat_map(|(_, day)| day.segments())
+        let days = table.into_iter().flat_map(|table| table.shown());
+        days.flat_map(|(_, day)| day.segments().map(|segment| (Arc::clone(segment), &segment.ids - &day.admitted)))
     }
 
     fn rejected(&self, columns: Vec<usize>) -> Batches {
         let streams = self.core.pipeline.streams.iter();
-        let segments: Vec<_> =
-            streams.flat_map(|stream| self.segments(&stream.name, Shelf::Rejected)).cloned().collect();
+        let segments: Vec<_> = streams.flat_map(|stream| self.segments(&stream.name, Shelf::Rejected)).collect();
         let (files, schema) = (Arc::clone(&self.core.files), rejected_schema(&self.core.pipeline));
         let stored: Vec<usize> = (0..schema.fields().len()).filter(|column| columns.contains(column)).collect();
         let places: Vec<usize> = columns.iter().map(|column| stored.partition_point(|other| other < column)).collect();
-        let read = move |segment: Arc<Segment>| segment.read(&files, &schema, &stored, &segment.ids, &[]);
+        let read = move |(segment, ids): (Arc<Segment>, Ids)| segment.read(&files, &schema, &stored, &ids, &[]);
         Box::new(chained(segments.into_iter(), read).map(move |rows| Ok(rows?.batch.project(&places)?)))
     }
 
@@ -155,8 +161,8 @@ impl Reading {
 
     fn streams(&self) -> Vec<Row> {
         let row = |(number, stream): (usize, &crate::pipeline::Stream)| {
-            let count = |shelf| int(self.segments(&stream.name, shelf).map(|segment| segment.ids.len()).sum::<u64>());
-            let files = || self.segments(&stream.name, Shelf::Rows).filter_map(|segment| segment.file());
+            let count = |shelf| int(self.segments(&stream.name, shelf).map(|(_, ids)| ids.len()).sum::<u64>());
+            let files = || self.segments(&stream.name, Shelf::Rows).filter_map(|(segment, _)| segment.file().cloned());
             vec![
                 stream.name.as_str().into(),
                 int(crate::query::Source::stream_rows(self, number)),

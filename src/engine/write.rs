@@ -12,7 +12,7 @@ use super::ledger::Appended;
 use super::pieces::Group;
 use crate::decode::{Block, Mark, Origin, Reader, absent_columns};
 use crate::parallel::{Claim, Ordered};
-use crate::store::{Counts, Receipt};
+use crate::store::{Action, Counts, Receipt};
 use crate::{Error, Result};
 
 /// An input that trickles in is committed at least this often, as blocks of it arrive.
@@ -56,6 +56,8 @@ pub struct Written {
 pub enum Turn {
     /// Write under this receipt.
     Receipt(u128),
+    /// Read a note, by the hash of its name, and then write it.
+    Note(u128),
     /// Hold more than a group of an all-or-nothing write.
     LargeRequest,
     /// Stage a correction, or change what it would be compared with.
@@ -71,13 +73,15 @@ struct Sorted {
 }
 
 /// The group that is being gathered, and those that are on their way.
-struct Writer<'a> {
+pub struct Writer<'a> {
     core: &'a Arc<Core>,
     stream: usize,
     /// The receipt's name, for a file.
     file: Option<u128>,
     group: Group,
     marks: Vec<Mark>,
+    /// To be committed with the group.
+    actions: Vec<Action>,
     began: Instant,
     room: Option<Claim<()>>,
     large: Option<Claim<Turn>>,
@@ -165,13 +169,14 @@ impl Core {
         stream: usize,
         group: Group,
         receipt: Option<Receipt>,
+        actions: Vec<Action>,
         first: impl FnOnce() -> Result<()>,
     ) -> Result<Appended> {
         let pieces = group.heaps.into_iter().map(|((shelf, day), heap)| self.piece(stream, shelf, day, heap, true));
         let pieces = pieces.collect::<Result<_>>()?;
         first()?;
         self.make_room_in_log()?;
-        self.ledger.append(pieces, receipt)
+        self.ledger.append(pieces, receipt, actions)
     }
 }
 
@@ -180,13 +185,14 @@ fn written(epoch: u64, Counts { accepted, rejected, shadowed, filtered }: Counts
 }
 
 impl<'a> Writer<'a> {
-    fn new(core: &'a Arc<Core>, stream: usize, file: Option<u128>) -> Self {
+    pub fn new(core: &'a Arc<Core>, stream: usize, file: Option<u128>) -> Self {
         Self {
             core,
             stream,
             file,
             group: Group::default(),
             marks: Vec::new(),
+            actions: Vec::new(),
             began: Instant::now(),
             room: None,
             large: None,
@@ -200,7 +206,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Waits for room for a group. This is what slows a source down.
-    fn reserve(&mut self) {
+    pub fn reserve(&mut self) {
         if self.room.is_none() {
             (self.room, self.began) = (Some(self.core.groups.claim(())), Instant::now());
         }
@@ -214,16 +220,13 @@ impl<'a> Writer<'a> {
                 self.undeclared.push(name);
             }
         }
-        self.group.absorb(group);
         self.marks.push(mark);
-        let (bytes, budget) = (self.group.bytes(), &self.core.budget);
         if self.file.is_some() {
-            if bytes >= budget.group_bytes || self.began.elapsed() > LONGEST_GATHERING {
-                let task = self.hand_over(None);
-                self.committing.push(task)?.into_iter().for_each(|result| self.count(result));
-                self.began = Instant::now();
-            }
-        } else if bytes > budget.request_bytes {
+            return self.gather(group, Vec::new());
+        }
+        self.group.absorb(group);
+        let (bytes, budget) = (self.group.bytes(), &self.core.budget);
+        if bytes > budget.request_bytes {
             return Err(Error::TooLarge(format!(
                 "the rows of one request may take {} MiB; split it, or send it as a file with `trueup load`",
                 budget.request_bytes >> 20
@@ -232,6 +235,23 @@ impl<'a> Writer<'a> {
             self.large = Some(self.core.turns.claim(Turn::LargeRequest));
         }
         Ok(())
+    }
+
+    /// Adds rows that need not be committed with those that follow, and hands the group over if it is due.
+    pub fn gather(&mut self, group: Group, actions: Vec<Action>) -> Result<()> {
+        self.group.absorb(group);
+        self.actions.extend(actions);
+        let is_due = self.group.bytes() >= self.core.budget.group_bytes || self.began.elapsed() > LONGEST_GATHERING;
+        if is_due && self.has_work() {
+            let task = self.hand_over(None);
+            self.committing.push(task)?.into_iter().for_each(|result| self.count(result));
+            self.began = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn has_work(&self) -> bool {
+        !self.marks.is_empty() || !self.actions.is_empty() || !self.group.heaps.is_empty()
     }
 
     fn count(&mut self, (epoch, shadowed): (u64, u64)) {
@@ -248,6 +268,7 @@ impl<'a> Writer<'a> {
         let prefixes = marks.iter().map(|mark| (mark.end, mark.hash)).collect();
         let receipt = self.file.map(|head| Receipt::File { head, prefixes });
         let receipt = receipt.or(key.map(|key| Receipt::Key { key, body, time, counts }));
+        let actions = std::mem::take(&mut self.actions);
         let (durable, next) = crossbeam_channel::bounded(1);
         let (core, stream, room, previous) =
             (Arc::clone(self.core), self.stream, self.room.take(), self.previous.replace(next));
@@ -255,7 +276,7 @@ impl<'a> Writer<'a> {
             let failed =
                 |_| Error::Unavailable("an earlier part of the file was not written; load it again".to_owned());
             let in_order = || previous.map_or(Ok(()), |previous| previous.recv().map_err(failed));
-            let Appended { epoch, shadowed, visible } = core.commit_group(stream, group, receipt, in_order)?;
+            let Appended { epoch, shadowed, visible } = core.commit_group(stream, group, receipt, actions, in_order)?;
             _ = durable.send(());
             visible.wait()?;
             drop(room);
@@ -263,8 +284,9 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn finish(mut self, key: Option<u128>) -> Result<Written> {
-        let last = (!self.marks.is_empty()).then(|| self.hand_over(key)());
+    pub fn finish(mut self, key: Option<u128>) -> Result<Written> {
+        let last = self.has_work().then(|| self.hand_over(key)());
+        self.total.absorb(std::mem::take(&mut self.group));
         while let Some(result) = self.committing.next()? {
             self.count(result);
         }

@@ -2,7 +2,7 @@
 
 use rdkafka::ClientConfig;
 use rdkafka::client::ClientContext;
-use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
 use super::setting::{Checked, Setting, Table};
@@ -84,6 +84,8 @@ impl Kafka {
     ) -> Result<T> {
         let (mut config, mut secrets) = (ClientConfig::new(), Vec::new());
         config.set("bootstrap.servers", self.brokers.get()?).set("client.id", "trueup");
+        // The context decides what reaches the log.
+        config.set_log_level(RDKafkaLogLevel::Debug);
         defaults.iter().for_each(|&(name, value)| _ = config.set(name, value));
         for (name, value) in &self.properties {
             let text = value.get()?;

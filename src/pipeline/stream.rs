@@ -8,12 +8,23 @@ use chrono::format::{Item, StrftimeItems};
 use chrono_tz::Tz;
 
 use super::setting::{Checked, Setting};
-use super::{Column, ColumnType, CsvOptions, Stream};
+use super::{Column, ColumnType, CsvOptions, KafkaSource, Stream, Watch};
 use crate::sql::{Dialect, unknown};
 
 pub const MAX_COLUMNS: usize = 1000;
-const KEYS: [&str; 9] =
-    ["time", "columns", "id", "repeats_within", "unnest", "where", "csv", "keep_undeclared", "retention"];
+const KEYS: [&str; 11] = [
+    "time",
+    "columns",
+    "id",
+    "repeats_within",
+    "unnest",
+    "where",
+    "csv",
+    "keep_undeclared",
+    "retention",
+    "kafka",
+    "watch",
+];
 
 /// A stream's SQL, which can be planned once every name in the file is known.
 pub struct Formulas<'a> {
@@ -22,7 +33,7 @@ pub struct Formulas<'a> {
 }
 
 pub fn declare<'a>(setting: &Setting<'a>, zone: Tz) -> Checked<(Stream, Formulas<'a>)> {
-    let table = setting.table(&KEYS, &["kafka", "watch"])?;
+    let table = setting.table(&KEYS, &[])?;
     let entries = table.require("columns")?.entries()?;
     check_column_names(&entries)?;
     let (columns, computed): (Vec<_>, Vec<_>) = entries.iter().map(column).collect::<Checked<_>>()?;
@@ -51,6 +62,8 @@ pub fn declare<'a>(setting: &Setting<'a>, zone: Tz) -> Checked<(Stream, Formulas
         csv: table.optional("csv", csv)?.unwrap_or(CsvOptions { delimiter: None, header: true, null: Vec::new() }),
         keep_undeclared: table.optional("keep_undeclared", Setting::flag)?.unwrap_or(true),
         retention: table.optional("retention", Setting::retention)?,
+        kafka: table.optional("kafka", |kafka| KafkaSource::read(kafka, setting.name))?,
+        watch: table.optional("watch", Watch::read)?,
     };
     Ok((stream, Formulas { computed, filter: table.get("where").cloned() }))
 }

@@ -70,6 +70,9 @@ pub struct Day {
     /// Repeats of rows that are gone. They stay repeats, and the dataflow no longer has them.
     #[serde(with = "super::ids")]
     pub settled: Ids,
+    /// Rejected rows that have since been admitted to their stream.
+    #[serde(default, with = "super::ids")]
+    pub admitted: Ids,
 }
 
 /// A correction's copy of a day: the rows that it shares with the day before it, and those it added.
@@ -101,6 +104,13 @@ pub enum Action {
         table: String,
         day: i32,
         correction: String,
+    },
+    /// Takes rows out of a day of rejected rows.
+    Admit {
+        table: String,
+        day: i32,
+        #[serde(with = "super::ids")]
+        ids: Ids,
     },
     Line {
         table: String,
@@ -244,6 +254,8 @@ impl Catalog {
                 day.copies.push(Arc::clone(copy));
             }
             Action::Withdraw { table, day, correction } => self.day_mut(table, *day).withdraw(correction),
+            Action::Admit { table, day, .. } if self.day(table, *day).is_none() => {}
+            Action::Admit { table, day, ids } => self.day_mut(table, *day).admitted |= ids,
             Action::Line { table, day } => {
                 let table = self.table_mut(table);
                 table.line = table.line.max(Some(*day));

@@ -78,7 +78,7 @@ impl<'a> Flat<'a> {
             }
             flat.add_key(name, Some(at), stream.columns[at].format.is_none());
         }
-        stream.unnest.is_none().then_some(flat)
+        (stream.unnest.is_none() && layout.only_element.is_none()).then_some(flat)
     }
 
     fn add_key(&mut self, name: &'a str, column: Option<usize>, is_epoch: bool) -> usize {

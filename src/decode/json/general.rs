@@ -107,14 +107,18 @@ impl<'a> General<'a> {
             .iter()
             .filter(|member| member.node.is_none())
             .for_each(|member| rows.undeclared.note_name(&member.name));
-        let mut walk =
-            Walk { values: vec![None; self.columns], rest: Vec::new(), index: 0, elements: 0, positions: &[] };
+        let only = rows.layout.only_element;
+        let index = only.map_or(0, |position| position.saturating_sub(1));
+        let mut walk = Walk { values: vec![None; self.columns], rest: Vec::new(), index, elements: 0, positions: &[] };
         loop {
             walk.members(&members);
+            if only.is_some() && walk.index >= walk.elements {
+                rows.fail("the row is of an element that `unnest` no longer finds; put `unnest` back".to_owned());
+            }
             walk.push_row(rows);
             rows.end_row(span.clone());
             walk.index += 1;
-            if walk.index >= walk.elements {
+            if walk.index >= walk.elements || only.is_some() {
                 return Ok(());
             }
             if rows.size() > MAX_UNNESTED_BYTES {

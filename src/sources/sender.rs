@@ -1,0 +1,87 @@
+//! The server's side of `trueup send`.
+//!
+//! A sender keeps nothing. What it has shipped is a note in the store, which each shipment replaces in the commit
+//! that holds its lines, and only if it was made from the note that is there.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::decode::{MessageDecoder, Messages};
+use crate::engine::{Engine, Written};
+use crate::store::Action;
+use crate::{Error, Result};
+
+/// The longest record, and room for the first line.
+pub const LARGEST_SHIPMENT: usize = 20 << 20;
+pub const MOST_LINES_SHIPPED: usize = 1 << 15;
+const LARGEST_FIRST_LINE: usize = 1 << 20;
+const LONGEST_NAME: usize = 4096;
+
+/// What a sender has shipped so far, in its own terms.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Shipped<T = Value> {
+    /// Counts its shipments.
+    pub sequence: u64,
+    pub state: Option<T>,
+}
+
+/// The first line of a shipment. JSON Lines follow it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shipment<T = Value> {
+    /// As it will be with this shipment.
+    #[serde(flatten)]
+    pub shipped: Shipped<T>,
+    /// Where the lines are from, for those that are rejected.
+    pub file: String,
+    pub offset: u64,
+}
+
+fn note_name(engine: &Engine, stream: &str, sender: &str) -> Result<String> {
+    engine.pipeline().stream(stream)?;
+    if sender.len() > LONGEST_NAME {
+        return Err(Error::Input(format!("a sender's name has at most {LONGEST_NAME} bytes")));
+    }
+    Ok(format!("sender/{stream}/{sender}"))
+}
+
+pub fn shipped(engine: &Engine, stream: &str, sender: &str) -> Result<Shipped> {
+    let name = note_name(engine, stream, sender)?;
+    let _turn = engine.claim_note(&name);
+    Ok(engine.read_note(&name)?.unwrap_or_default())
+}
+
+pub fn receive(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Written> {
+    let name = note_name(engine, stream, sender)?;
+    let mut lines = body.split_inclusive(|&byte| byte == b'\n');
+    let first = lines.next().unwrap_or_default();
+    if body.len() > LARGEST_SHIPMENT
+        || first.len() > LARGEST_FIRST_LINE
+        || lines.clone().nth(MOST_LINES_SHIPPED).is_some()
+    {
+        return Err(Error::TooLarge(format!(
+            "a shipment has at most {MOST_LINES_SHIPPED} lines and {} MiB, of which 1 MiB is for its state",
+            LARGEST_SHIPMENT >> 20
+        )));
+    }
+    let Shipment::<Value> { shipped, file, mut offset } = serde_json::from_slice(first)
+        .map_err(|error| Error::Input(format!("the first line does not describe a shipment: {error}")))?;
+    let (mut records, mut offsets) = (Messages::default(), Vec::new());
+    for line in lines {
+        if !line.trim_ascii().is_empty() {
+            records.push(line.trim_ascii_end());
+            offsets.push(offset);
+        }
+        offset = offset.saturating_add(line.len() as u64);
+    }
+    let (stream, file) = (engine.pipeline().stream(stream)?, &file[..file.floor_char_boundary(LONGEST_NAME)]);
+    let decoder = MessageDecoder::new(engine.pipeline(), stream)?;
+    let decoded = decoder.decode(&records.on_one_line_each()?, |line| format!("{file}:byte:{}", offsets[line]))?;
+
+    let _turn = engine.claim_note(&name);
+    let next = engine.read_note::<Shipped>(&name)?.unwrap_or_default().sequence + 1;
+    if shipped.sequence != next {
+        let given = shipped.sequence;
+        return Err(Error::Refused(format!("the sender's next shipment is {next}, not {given}; read its state again")));
+    }
+    engine.intake(stream, file).flush(decoded, vec![Action::note(name, &shipped)?])
+}
