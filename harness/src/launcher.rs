@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 pub use client::{Answer, Client, Receipt};
 pub use group::{MemoryWatch, ProcessGroup};
-pub use kafka::KafkaBroker;
+pub use kafka::{KafkaBroker, TopicWriter};
 pub use s3::S3Server;
 
 use crate::{Error, Result};
@@ -77,9 +77,14 @@ impl Server {
 
     /// [`Self::start`] with the flags of the last time.
     pub fn restart(&mut self) -> Result<()> {
+        self.client.set_port(free_port()?);
+        self.restart_on_its_port()
+    }
+
+    /// [`Self::restart`] where a client that has outlived it can find it again.
+    pub fn restart_on_its_port(&mut self) -> Result<()> {
         self.kill();
-        let port = free_port()?;
-        self.client.set_port(port);
+        let port = self.client.port();
         let mut command = Command::new(&self.binary);
         command.args(["run", "pipeline.toml", "--listen", &format!("127.0.0.1:{port}"), "--data"]).arg(&self.data);
         command.args(&self.flags).envs(self.env.iter().cloned()).current_dir(self.folder());

@@ -9,5 +9,6 @@ mod memory;
 mod property;
 mod retention;
 mod shop;
+mod sources;
 mod sql;
 mod support;

@@ -3,6 +3,7 @@
 //! `TRUEUP_TEST_SEEDS=50` tries that many seeds. A failure prints its seed and the steps that led to it.
 
 mod fleet;
+mod kafka;
 mod listings;
 mod rollup;
 mod trial;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use serde_json::Value as Json;
+use trueup_harness::launcher::Answer;
 use trueup_harness::model::{Model, Table};
 
 use crate::support::Must;
@@ -34,6 +36,21 @@ struct Subject {
     /// An event of a stream at a time. Keys and ids come from small sets, so that they meet often.
     record: fn(&mut StdRng, &str, i64) -> Json,
     rollups: fn(&Model, &Tables) -> Vec<(&'static str, Table)>,
+}
+
+impl Subject {
+    /// Holds every table, as `ask` reads it, to the model.
+    fn compare(&self, model: &Model, ask: impl Fn(&str) -> Answer) {
+        let tables = model.tables();
+        let rollups = (self.rollups)(model, &tables);
+        let rollups = rollups.iter().map(|(name, table)| (*name, table));
+        for (name, table) in tables.iter().map(|(name, table)| (name.as_str(), table)).chain(rollups) {
+            let query = table.select_from(name);
+            let differences = table.differences(&ask(&query).rows).must();
+            let shown = differences[..differences.len().min(8)].join("\n");
+            assert!(differences.is_empty(), "`{query}` differs from the model in {} rows:\n{shown}", differences.len());
+        }
+    }
 }
 
 fn one_of<T: Clone>(rng: &mut StdRng, choices: &[T]) -> T {

@@ -44,6 +44,10 @@ impl Client {
         self.port = port;
     }
 
+    pub(super) fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}{path}", self.port)
     }

@@ -1,5 +1,7 @@
 //! A real Kafka broker on loopback: Apache Kafka from Maven Central, one node in KRaft mode.
 
+mod writer;
+
 use std::fs::{self, File};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
@@ -12,6 +14,9 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Offset, TopicPartitionList};
 use tempfile::TempDir;
+use trueup_datasets::listings::{PIPELINE, Stream};
+
+pub use writer::TopicWriter;
 
 use super::{PATIENCE, ProcessGroup, free_port, wait_for};
 use crate::{Error, Result};
@@ -54,6 +59,7 @@ impl KafkaBroker {
              log.dirs=data
              listeners={listeners},CONTROLLER://127.0.0.1:{controller}
              advertised.listeners={listeners}
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
              controller.listener.names=CONTROLLER
              controller.quorum.voters=1@127.0.0.1:{controller}
              sasl.enabled.mechanisms=PLAIN
@@ -117,6 +123,16 @@ impl KafkaBroker {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.brokers());
         config
+    }
+
+    /// The listings pipeline, with each stream read from the topic of its name after `prefix`. `more` are further
+    /// keys of `kafka`.
+    pub fn listings_pipeline(&self, prefix: &str, more: &str) -> String {
+        Stream::ALL.map(Stream::name).into_iter().fold(PIPELINE.to_owned(), |pipeline, name| {
+            let (table, brokers) = (format!("[stream.{name}]\n"), self.brokers());
+            let kafka = format!("kafka = {{ brokers = '{brokers}', topic = '{prefix}{name}', {more} }}");
+            pipeline.replace(&table, &format!("{table}{kafka}\n"))
+        })
     }
 
     fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {

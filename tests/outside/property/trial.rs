@@ -265,15 +265,7 @@ impl<'a> Trial<'a> {
     }
 
     fn compare(&self) {
-        let tables = self.model.tables();
-        let rollups = (self.subject.rollups)(&self.model, &tables);
-        let rollups = rollups.iter().map(|(name, table)| (*name, table));
-        for (name, table) in tables.iter().map(|(name, table)| (name.as_str(), table)).chain(rollups) {
-            let query = table.select_from(name);
-            let differences = table.differences(&self.ask(|| self.server.client().sql(&query)).rows).must();
-            let shown = differences[..differences.len().min(8)].join("\n");
-            assert!(differences.is_empty(), "`{query}` differs from the model in {} rows:\n{shown}", differences.len());
-        }
+        self.subject.compare(&self.model, |query| self.ask(|| self.server.client().sql(query)));
     }
 }
 

@@ -3,6 +3,7 @@
 mod correction;
 mod freshness;
 mod idle;
+mod kafka;
 mod scale;
 mod skew;
 mod workload;
@@ -41,6 +42,8 @@ enum Bench {
     Idle(idle::Options),
     /// Corrections of a day and their undo, beside a fresh load of that day
     Correction(correction::Options),
+    /// A Kafka backlog beside the same events from files, and the time from producing to visible
+    Kafka(kafka::Options),
     /// Speed and memory as the state outgrows the budget
     Scale(scale::Options),
     /// Cost of hot keys, null keys and a dominant seller, at two sizes
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Bench::Freshness(options) => freshness::run(&setup, options),
         Bench::Idle(options) => idle::run(&setup, options),
         Bench::Correction(options) => correction::run(&setup, options),
+        Bench::Kafka(options) => kafka::run(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),
         Bench::Skew(options) => skew::run(&setup, options),
     };
