@@ -56,6 +56,9 @@ impl Engine {
                         heap.batches = vec![concat_batches(&core.shelf_schema(stream, shelf), &heap.batches)?];
                     }
                     admitted += passed.len();
+                    if !passed.is_empty() {
+                        writer.reserve();
+                    }
                     let leave =
                         (!passed.is_empty()).then(|| Action::Admit { table: table.clone(), day: number, ids: passed });
                     writer.gather(group, leave.into_iter().collect())?;

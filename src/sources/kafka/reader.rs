@@ -29,6 +29,9 @@ const BLOCK_MESSAGES: usize = 1 << 15;
 const SHORTEST_EPOCH: Duration = Duration::from_millis(20);
 /// How long a block may take to fill while a partition is behind.
 const LONGEST_FILLING: Duration = Duration::from_millis(300);
+/// So many messages may have filled the queue, and left more on the broker: the next fetch is waited for.
+const CROWD: usize = 2048;
+const NEXT_FETCH: Duration = Duration::from_millis(15);
 const LOOK_UP_EVERY: Duration = Duration::from_millis(500);
 const WAIT_FOR_ROOTS: Duration = Duration::from_millis(10);
 
@@ -162,7 +165,13 @@ impl Work<'_> {
             }
         }
         let Some(begun) = self.begun else { return Ok(LOOK_UP_EVERY) };
-        let due = if self.is_behind() { begun + LONGEST_FILLING } else { self.rested };
+        let due = if self.is_behind() {
+            begun + LONGEST_FILLING
+        } else if self.block.count() >= CROWD {
+            self.rested.max(begun + NEXT_FETCH)
+        } else {
+            self.rested
+        };
         let wait = due.saturating_duration_since(Instant::now());
         if wait.is_zero() {
             self.flush(client)?;
