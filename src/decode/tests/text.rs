@@ -157,5 +157,5 @@ fn nested_paths_and_unnest() {
     let expected =
         [r#"ios|5|1|{"device":{"v":9}}"#, r#"ios|7|3|{"device":{"v":9},"ads":{"bid":1}}"#, "~|~|~|~", "flat|~|~|~"];
     assert_eq!(outcome.rows, expected);
-    assert_eq!(outcome.rejected_at(), ["f:1", "f:4"]);
+    assert_eq!(outcome.rejected_at(), ["f:1#2", "f:4"]);
 }
