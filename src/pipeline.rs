@@ -3,9 +3,11 @@
 //! Everything here is resolved: names have become positions, durations microseconds and SQL plans.
 
 mod file;
+mod kafka;
 mod rollup;
 mod session;
 mod setting;
+mod source;
 mod stream;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,6 +21,7 @@ use chrono_tz::Tz;
 
 pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
 pub use session::{EventColumn, Origin};
+pub use source::{Avro, KafkaSource, Watch};
 
 use crate::error::{Error, Result};
 use crate::sql::{Dialect, unknown};
@@ -92,6 +95,8 @@ pub struct Stream {
     pub csv: CsvOptions,
     pub keep_undeclared: bool,
     pub retention: Option<i64>,
+    pub kafka: Option<KafkaSource>,
+    pub watch: Option<Watch>,
 }
 
 #[derive(Debug)]

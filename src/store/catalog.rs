@@ -5,9 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Ids, Job, Receipt, Segment, StoredFile};
+use crate::{Error, Result};
 
 /// Finished jobs beyond this many are forgotten, unless their correction is active.
 const JOBS_KEPT: usize = 1000;
@@ -21,6 +23,9 @@ pub struct Catalog {
     /// Streams by their names; also rejected rows and rows that `where` left out, by day of arrival.
     pub tables: BTreeMap<String, Arc<Table>>,
     pub jobs: Arc<Vec<Arc<Job>>>,
+    /// Small state that changes together with the rows, such as the offsets of sources and positions of sinks.
+    #[serde(default)]
+    pub notes: Arc<BTreeMap<String, Arc<serde_json::Value>>>,
 }
 
 /// The pipeline that the store is run under.
@@ -65,6 +70,9 @@ pub struct Day {
     /// Repeats of rows that are gone. They stay repeats, and the dataflow no longer has them.
     #[serde(with = "super::ids")]
     pub settled: Ids,
+    /// Rejected rows that have since been admitted to their stream.
+    #[serde(default, with = "super::ids")]
+    pub admitted: Ids,
 }
 
 /// A correction's copy of a day: the rows that it shares with the day before it, and those it added.
@@ -97,12 +105,31 @@ pub enum Action {
         day: i32,
         correction: String,
     },
+    /// Takes rows out of a day of rejected rows.
+    Admit {
+        table: String,
+        day: i32,
+        #[serde(with = "super::ids")]
+        ids: Ids,
+    },
     Line {
         table: String,
         day: i32,
     },
     Job(Arc<Job>),
     Receipt(Receipt),
+    /// Sets one of the catalog's notes. Null removes it.
+    Note {
+        name: String,
+        value: Arc<serde_json::Value>,
+    },
+}
+
+impl Action {
+    pub fn note(name: impl Into<String>, value: &impl Serialize) -> Result<Self> {
+        let value = serde_json::to_value(value).map_err(|error| Error::Internal(error.to_string()))?;
+        Ok(Self::Note { name: name.into(), value: Arc::new(value) })
+    }
 }
 
 impl Day {
@@ -165,6 +192,11 @@ impl Table {
 }
 
 impl Catalog {
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let read = self.notes.get(name).map(|value| T::deserialize(&**value)).transpose();
+        read.map_err(|error| Error::Damaged(format!("the store's note {name} is unreadable: {error}")))
+    }
+
     pub fn day(&self, table: &str, day: i32) -> Option<&Arc<Day>> {
         self.tables.get(table)?.days.get(&day)
     }
@@ -222,12 +254,16 @@ impl Catalog {
                 day.copies.push(Arc::clone(copy));
             }
             Action::Withdraw { table, day, correction } => self.day_mut(table, *day).withdraw(correction),
+            Action::Admit { table, day, .. } if self.day(table, *day).is_none() => {}
+            Action::Admit { table, day, ids } => self.day_mut(table, *day).admitted |= ids,
             Action::Line { table, day } => {
                 let table = self.table_mut(table);
                 table.line = table.line.max(Some(*day));
             }
             Action::Job(job) => self.save(job),
             Action::Receipt(_) => {}
+            Action::Note { name, value } if value.is_null() => _ = Arc::make_mut(&mut self.notes).remove(name),
+            Action::Note { name, value } => _ = Arc::make_mut(&mut self.notes).insert(name.clone(), Arc::clone(value)),
         }
     }
 
