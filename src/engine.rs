@@ -56,6 +56,9 @@ use crate::sql::Zone;
 use crate::store::{Action, Job};
 use crate::{Error, Result, parallel};
 
+/// Scans block a thread each while they wait, and must never leave the store without one.
+const MOST_THREADS: usize = 1 << 14;
+
 /// Where and how an [`Engine`] runs.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -69,12 +72,14 @@ pub struct Options {
     pub workers: Option<usize>,
     /// Each process's budget in bytes; by default half the machine's or container's memory, shared out.
     pub memory: Option<u64>,
+    /// Accepts a pipeline that changes or drops a rollup whose old figures cannot be computed again.
+    pub force: bool,
 }
 
 impl Options {
     /// One process on all cores.
     pub fn new(data: impl Into<String>) -> Self {
-        Self { data: data.into(), cache: None, processes: 1, workers: None, memory: None }
+        Self { data: data.into(), cache: None, processes: 1, workers: None, memory: None, force: false }
     }
 }
 
@@ -120,12 +125,17 @@ impl Engine {
         std::fs::create_dir_all(&uploads)
             .map_err(|error| Error::Input(format!("cannot use {}: {error}", data.display())))?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.thread_name("engine").thread_keep_alive(parallel::IDLE_THREAD_LIFE).enable_all().build();
+        let runtime = runtime
+            .thread_name("engine")
+            .max_blocking_threads(MOST_THREADS)
+            .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
+            .enable_all()
+            .build();
         let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
         let (pipeline, handle) = (Arc::new(pipeline), runtime.handle().clone());
         let spill = cache.join(core::SCRATCH);
         let queries = Queries::new(Arc::clone(&pipeline), handle.clone(), budget.query_bytes, &spill, budget.threads)?;
-        let open = || recovery::open(Arc::clone(&pipeline), &data, &cache, budget, handle.clone());
+        let open = || recovery::open(Arc::clone(&pipeline), &data, &cache, budget, options.force, handle.clone());
         let core = open().or_else(|error| {
             if !error.is_retryable() {
                 return Err(error);

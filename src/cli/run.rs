@@ -51,6 +51,9 @@ pub(super) struct Arguments {
     /// Holds what can be rebuilt [default: DATA/cache].
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
+    /// Accept a pipeline that changes or drops a rollup whose rows have expired, and lose its old figures.
+    #[arg(long)]
+    force: bool,
     /// A folder or s3:// prefix that `correct --from` may read.
     #[arg(long, value_name = "PREFIX")]
     allow: Vec<String>,
@@ -60,7 +63,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { pipeline, data, listen, processes, workers, memory, cache, allow, watch } = arguments;
+    let Arguments { pipeline, data, listen, processes, workers, memory, cache, force, allow, watch } = arguments;
     // Asked now, since an upgrade may replace the file while this runs.
     let program = env::current_exe().map_err(|error| Error::Internal(format!("cannot find this program: {error}")))?;
     let failures = env::var(FAILURES).ok().and_then(|count| count.parse().ok()).unwrap_or(0);
@@ -72,7 +75,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let afterwards = runtime(Builder::new_current_thread())?;
     let stop = afterwards.block_on(async { stop_signal() })?;
 
-    let options = Options { data, cache, processes: processes.into(), workers: workers.map(Into::into), memory };
+    let options = Options { data, cache, processes: processes.into(), workers: workers.map(Into::into), memory, force };
     let (error, failures) = match Engine::open(pipeline, options) {
         // A first start that fails is told to the operator at once.
         Err(error) if failures == 0 => return Err(error),

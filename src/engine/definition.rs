@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::core::date;
 use super::pieces::Shelf;
 use crate::cluster::Layout;
 use crate::pipeline::{Pipeline, Rollup, RollupSource, Stream};
@@ -49,8 +50,31 @@ fn rollup_signature(pipeline: &Pipeline, rollup: &Rollup) -> String {
     digest(&parts.join("\n"))
 }
 
-/// The definition under which to run a store. Fails if its stored rows do not fit the pipeline.
-pub fn define(layout: &Layout, catalog: &Catalog) -> Result<Definition> {
+/// The first day whose rows are all there, if any of these streams' rows have been deleted.
+fn history_starts(catalog: &Catalog, streams: &[String]) -> Option<i32> {
+    let tables = || streams.iter().filter_map(|stream| catalog.tables.get(stream));
+    tables().any(|table| table.horizon.is_some()).then(|| tables().filter_map(|table| table.line).max())?
+}
+
+/// Refuses to drop or recompute a rollup that has outlived its rows.
+fn check_no_loss(catalog: &Catalog, rollups: &BTreeMap<String, RollupState>) -> Result<()> {
+    for (name, old) in &catalog.definition.rollups {
+        let stays = rollups.get(name).is_some_and(|new| new.signature == old.signature);
+        let starts = history_starts(catalog, &old.streams).filter(|&day| Some(day) > old.since.max(old.line));
+        if let Some(day) = starts.filter(|_| !stays) {
+            return Err(Error::Pipeline(format!(
+                "the rollup `{name}`, or a stream or session under it, has changed or is gone, and its figures before {} \
+                 cannot be computed again. Put it back and add the new one under another name, or lose them with --force",
+                date(day)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The definition under which to run a store. Fails if its stored rows do not fit the pipeline, or, without
+/// `force`, if figures would be lost.
+pub fn define(layout: &Layout, catalog: &Catalog, force: bool) -> Result<Definition> {
     let (pipeline, old) = (&*layout.pipeline, &catalog.definition);
     let (mut tables, mut rollups) = (old.tables.clone(), BTreeMap::new());
     for stream in &pipeline.streams {
@@ -71,12 +95,13 @@ pub fn define(layout: &Layout, catalog: &Catalog) -> Result<Definition> {
     for rollup in &pipeline.rollups {
         let signature = rollup_signature(pipeline, rollup);
         let kept = old.rollups.get(&rollup.name).filter(|state| state.signature == signature).cloned();
-        let tables =
-            || sources(pipeline, rollup).into_iter().filter_map(|s| catalog.tables.get(&pipeline.streams[s].name));
-        let since =
-            tables().any(|table| table.horizon.is_some()).then(|| tables().filter_map(|table| table.line).max());
-        rollups
-            .insert(rollup.name.clone(), kept.unwrap_or(RollupState { signature, since: since.flatten(), line: None }));
+        let streams = sources(pipeline, rollup).into_iter().map(|stream| pipeline.streams[stream].name.clone());
+        let streams: Vec<_> = streams.collect();
+        let new = RollupState { signature, since: history_starts(catalog, &streams), line: None, streams };
+        rollups.insert(rollup.name.clone(), kept.unwrap_or(new));
+    }
+    if !force {
+        check_no_loss(catalog, &rollups)?;
     }
     let streams: Vec<_> = pipeline.streams.iter().map(|s| (stored_form(pipeline, s), standing_form(s))).collect();
     let labels: Vec<_> = (0..pipeline.sessions.len()).map(|session| &pipeline.sessions[session].name).collect();

@@ -23,14 +23,21 @@ use crate::pipeline::Pipeline;
 use crate::sql::Zone;
 use crate::store::{Action, Catalog, Checkpoint, Files, Log, Objects, Opened};
 
-pub fn open(pipeline: Arc<Pipeline>, data: &Path, cache: &Path, budget: Budget, runtime: Handle) -> Result<Arc<Core>> {
+pub fn open(
+    pipeline: Arc<Pipeline>,
+    data: &Path,
+    cache: &Path,
+    budget: Budget,
+    force: bool,
+    runtime: Handle,
+) -> Result<Arc<Core>> {
     let files = Arc::new(Files::new(Objects::in_folder(data, runtime.clone())?));
     let Opened { mut log, checkpoint, mut catalog, receipts, recent } = Log::open(&files)?;
     let layout = Arc::new(Layout::new(Arc::clone(&pipeline)));
 
     // This commit also fences any earlier writer.
     let commits = catalog.epoch - checkpoint.catalog.epoch;
-    let define = Action::Define(Arc::new(definition::define(&layout, &catalog)?));
+    let define = Action::Define(Arc::new(definition::define(&layout, &catalog, force)?));
     catalog.apply(&define);
     catalog.epoch = log.commit(vec![define], None)??;
     log.delete_strays()?;

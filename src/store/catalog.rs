@@ -43,6 +43,8 @@ pub struct Definition {
 pub struct RollupState {
     /// Differs when the rollup must be computed again.
     pub signature: String,
+    /// Those whose rows it counts.
+    pub streams: Vec<String>,
     /// It counts no event before this day, since the rows were gone when it was made.
     pub since: Option<i32>,
     /// Its groups before this day have expired.

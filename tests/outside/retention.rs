@@ -153,3 +153,20 @@ fn a_purge_deletes_superseded_corrections_and_changes_no_table() {
     server.run("undo", &[second["id"].as_str().unwrap()]);
     assert_eq!(server.rows(TAKINGS), json!([[null, 1]]));
 }
+
+#[test]
+fn figures_that_cannot_be_computed_again_are_not_lost_by_accident() {
+    let mut server = Trueup::serve(&for_ever(), &[]);
+    server.post("orders", &[order(100, "a", 1), order(5, "a", 10)]);
+    restart_with(&mut server, &with_stream_retention());
+    let changed = with_stream_retention().replace("as orders,", "as orders, count(*) as events,");
+    server.write("pipeline.toml", &changed);
+    assert!(server.restart().is_err());
+    assert_mentions(&server.log(), &["shop_daily", "--force"]);
+
+    restart_with(&mut server, &with_stream_retention());
+    assert_eq!(server.rows(TAKINGS), json!([[null, 11]]));
+    server.write("pipeline.toml", &changed);
+    server.start(&["--force"]).must();
+    assert_eq!(server.rows(TAKINGS), json!([[null, 10]]));
+}

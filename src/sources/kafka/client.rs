@@ -123,10 +123,7 @@ impl Client {
 
     pub fn fault(&self, error: &KafkaError) -> Error {
         let cause = self.consumer.context().fault.lock().take().unwrap_or_else(|| error.to_string());
-        let advice = match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::NotImplemented) => "for zstd, build trueup with `--features kafka-zstd`",
-            _ => "check the brokers, and the stream's `kafka`",
-        };
+        let advice = "check the brokers, and the stream's `kafka`";
         Error::Unavailable(format!("cannot read the topic {}: {cause}; {advice}", self.topic))
     }
 }

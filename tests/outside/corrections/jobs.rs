@@ -113,3 +113,19 @@ fn a_crash_in_a_correction_leaves_no_half_of_it_and_no_stray_files() {
     }
     assert_eq!(server.rows(ORDERS_AND_CENTS), after);
 }
+
+#[test]
+fn a_passing_fault_of_the_store_is_retried() {
+    let server = shop(&[]);
+    // A file where the day's folder must go fails every write of its rows, until it is removed.
+    let obstacle = server.data().join("rows/visits/2025-01-09");
+    std::fs::create_dir_all(obstacle.parent().unwrap()).and_then(|()| std::fs::write(&obstacle, "")).must();
+    server.write("visits.jsonl", lines(&[crate::shop::visit(9, "c", 3)]));
+    let job = server.run("correct --detach --day 2025-01-09 visits.jsonl", &[]);
+    eventually("a second attempt", || show(&server, &job)["attempts"].as_u64() > Some(1));
+    assert_eq!(server.count("visits"), 2);
+
+    std::fs::remove_file(obstacle).must();
+    assert_eq!(server.run("jobs show --wait", &[id(&job)])["state"], "done");
+    assert_eq!(server.count("visits"), 3);
+}

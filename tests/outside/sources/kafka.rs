@@ -28,10 +28,7 @@ fn a_topic_is_read_once_whatever_it_holds() {
     assert_mentions(&expect_state(&server, "retrying"), &["mixed", "unknown topic"]);
     broker.create_topic("mixed", 3).must();
 
-    // librdkafka has zstd only with the feature `kafka-zstd`.
-    let zstd = if broker.writer(&[("compression.codec", "zstd")]).is_ok() { "zstd" } else { "none" };
-    assert!(zstd == "zstd" || !cfg!(feature = "kafka-zstd"));
-    for (first, codec) in (1..).step_by(100).zip(["none", "gzip", "snappy", "lz4", zstd]) {
+    for (first, codec) in (1..).step_by(100).zip(["none", "gzip", "snappy", "lz4", "zstd"]) {
         let writer = broker.writer(&[("compression.codec", codec)]).must();
         writer.send_lines("mixed", 2, orders(first..=first + 99).as_bytes()).must();
         writer.flush().must();

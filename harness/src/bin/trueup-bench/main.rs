@@ -4,6 +4,7 @@ mod correction;
 mod freshness;
 mod idle;
 mod kafka;
+mod race;
 mod scale;
 mod skew;
 mod workload;
@@ -36,6 +37,8 @@ struct Setup {
 enum Bench {
     /// Writes the pipeline file, three days of live logs and a cleaned day to a folder
     Generate(workload::Options),
+    /// A load and a correction, beside DuckDB
+    Race(race::Options),
     /// Time from sending an event until it is durable and visible, at a steady rate
     Freshness(freshness::Options),
     /// CPU used by a cluster that has nothing to do
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
     let setup = Setup::parse();
     let outcome = match &setup.bench {
         Bench::Generate(options) => workload::generate(&setup, options),
+        Bench::Race(options) => race::run(&setup, options),
         Bench::Freshness(options) => freshness::run(&setup, options),
         Bench::Idle(options) => idle::run(&setup, options),
         Bench::Correction(options) => correction::run(&setup, options),

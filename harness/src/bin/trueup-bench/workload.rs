@@ -67,7 +67,7 @@ pub fn accepted(receipt: Receipt) -> Result<u64> {
 }
 
 /// Traffic that fills [`CORRECTED_DAY`] with about a given number of rows.
-pub struct Day(Traffic);
+pub struct Day(pub Traffic);
 
 /// A cleaned copy of the day in Parquet, as a warehouse would deliver it.
 pub struct Delivery(TempDir);

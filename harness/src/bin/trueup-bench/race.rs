@@ -1,0 +1,91 @@
+//! A load and a correction, beside DuckDB doing the same in batch.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use trueup_datasets::listings::{CORRECTED_DAY_MS, Cleaning, Stream, Traffic};
+use trueup_harness::{Error, Result};
+
+use crate::workload::{Day, bytes_under};
+use crate::{Setup, figure, mebibytes, timed};
+
+const SETTINGS: &str = "set timezone = 'America/Los_Angeles'; set preserve_insertion_order = false;";
+const LOAD: &str = include_str!("../../../peers/duckdb/load.sql");
+const ROLL_UP: &str = include_str!("../../../peers/duckdb/roll_up.sql");
+const TOTALS: &str = "select * from (select sum(requests) as requests, sum(impressions) as impressions, \
+    sum(spend_micros) as spend, sum(revenue) as revenue from seller_daily where seller_id > 0) sellers \
+    cross join (select sum(seen) as seen, sum(clicked) as clicked from placement_hourly) funnel";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value_t = 10_000_000)]
+    requests: u64,
+    /// DuckDB's command-line program
+    #[arg(long, default_value = "duckdb")]
+    duckdb: String,
+}
+
+pub fn run(setup: &Setup, options: &Options) -> Result<()> {
+    let (traffic, folder) = (Traffic::new(setup.seed, options.requests), TempDir::with_prefix("trueup-race-")?);
+    let (live, cleaned) = (folder.path().join("live"), Day(traffic).cleaned(setup, Cleaning::Ordinary)?);
+    let events = traffic.write_live_folder(&live, 24)?;
+    rustix::fs::sync();
+    let json = bytes_under(&live);
+    figure("events", format!("{events}, {} of JSON", mebibytes(json)), "");
+
+    let (start, end) = (CORRECTED_DAY_MS.start, CORRECTED_DAY_MS.end);
+    let replace = Stream::ALL.map(Stream::name).map(|name| {
+        format!(
+            "delete from {name} where ts >= {start} and ts < {end};
+             insert into {name} select * replace (epoch_ms(ts) as ts) from '{}/{name}.parquet';",
+            cleaned.path()
+        )
+    });
+    let their_load = timed(|| duckdb(options, folder.path(), LOAD))?;
+    let their_bytes = folder.path().join("peer.duckdb").metadata()?.len();
+    let their_correction = timed(|| duckdb(options, folder.path(), &replace.concat()))?;
+
+    let mut server = setup.server(&[])?;
+    let memory = server.group().watch_memory();
+    let totals = || server.cli(&["query", "--format", "csv", TOTALS]);
+    let load = timed(|| {
+        server.cli(&["load", &live.display().to_string()])?;
+        let totals = totals()?;
+        server.cli(&["checkpoint"]).map(|_| totals)
+    })?;
+    compare("load", load, their_load)?;
+    figure("peak memory", mebibytes(memory.take_peak()), "under 3 GB");
+    let cache = bytes_under(&server.cache());
+    let sizes =
+        [("store", bytes_under(server.data()) - cache, "13%"), ("cache", cache, ""), ("DuckDB", their_bytes, "")];
+    for (name, bytes, target) in sizes {
+        figure(name, format!("{}, {:.1}% of the JSON", mebibytes(bytes), 100.0 * bytes as f64 / json as f64), target);
+    }
+    compare("correction", timed(|| cleaned.correct(&server).and_then(|_| totals()))?, their_correction)
+}
+
+/// Runs `sql`, rolls up, and gives the totals as CSV.
+fn duckdb(options: &Options, folder: &Path, sql: &str) -> Result<String> {
+    let script = [SETTINGS, sql, ROLL_UP, TOTALS].join("\n");
+    let output =
+        Command::new(&options.duckdb).args(["peer.duckdb", "-csv", "-c", &script]).current_dir(folder).output();
+    let output = output.map_err(|error| Error::Incomplete(format!("cannot run {}: {error}", options.duckdb)))?;
+    if !output.status.success() {
+        return Err(Error::Incomplete(format!("DuckDB failed: {}", String::from_utf8_lossy(&output.stderr))));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn compare(work: &str, ours: (String, Duration), theirs: (String, Duration)) -> Result<()> {
+    if ours.0.lines().last() != theirs.0.lines().last() {
+        return Err(Error::Incomplete(format!(
+            "after the {work} the totals are\n{}and DuckDB's\n{}",
+            ours.0, theirs.0
+        )));
+    }
+    let value = format!("{:.2?}, DuckDB {:.2?}: {:.2} times", ours.1, theirs.1, theirs.1.div_duration_f64(ours.1));
+    figure(work, value, "2 times");
+    Ok(())
+}
