@@ -7,14 +7,17 @@ mod demo;
 mod export;
 mod jobs;
 mod load;
+mod lookup;
 mod output;
 mod query;
 mod rejected;
+mod replay;
 mod run;
 mod send;
 mod sending;
 mod size;
 mod sources;
+mod subscribe;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -63,10 +66,14 @@ enum ClientCommand {
     Send(send::Arguments),
     /// Show the topics and folders that the server reads, or resume one that has stopped.
     Sources(sources::Arguments),
-    /// Admit rejected rows that can now be read.
-    Replay(rejected::Arguments),
     /// Run read-only SQL.
     Query(query::Arguments),
+    /// Show one key of a session: its sessions and their events.
+    Lookup(lookup::Arguments),
+    /// Print a table's changes as they happen, as JSON Lines.
+    Subscribe(subscribe::Arguments),
+    /// Send stored rows through a route again, or admit rejected rows that can now be read.
+    Replay(replay::Arguments),
     /// Replace days of streams with a corrected copy.
     Correct(correct::Arguments),
     /// Take a correction back.
@@ -118,8 +125,10 @@ impl ClientCommand {
             Self::Load(arguments) => load::run(client, format, arguments).await,
             Self::Send(arguments) => send::run(client, format, arguments).await,
             Self::Sources(arguments) => sources::run(client, format, arguments).await,
-            Self::Replay(arguments) => rejected::run(client, format, arguments).await,
             Self::Query(arguments) => query::run(client, format, arguments).await,
+            Self::Lookup(arguments) => lookup::run(client, format, arguments).await,
+            Self::Subscribe(arguments) => subscribe::run(client, format, arguments).await,
+            Self::Replay(arguments) => replay::run(client, format, arguments).await,
             Self::Correct(arguments) => correct::run(client, format, arguments).await,
             Self::Undo(arguments) => correct::undo(client, format, arguments).await,
             Self::Jobs(arguments) => jobs::run(client, format, arguments).await,

@@ -24,8 +24,9 @@ use parking_lot::Mutex;
 use trueup_dataflows::Tally;
 
 pub use cache::Cache;
+pub use evaluate::decode as decode_rows;
 pub use failure::Failure;
-pub use feed::Feed;
+pub use feed::{Feed, session_key};
 pub use layout::Layout;
 pub use member::serve_member;
 pub use protocol::{Command, Expiry, Persisted, Setup, Side};

@@ -9,12 +9,17 @@
 
 mod applier;
 mod budget;
+mod changes;
 mod checkpoint;
 mod compaction;
 mod core;
 mod definition;
+mod delivery;
+mod feed_rows;
+mod feeds;
 mod intake;
 mod ledger;
+mod lookup;
 mod matching;
 mod pieces;
 mod readmission;
@@ -26,12 +31,15 @@ mod snapshot;
 mod sources;
 mod staging;
 mod stream_scan;
+mod subscription;
 mod summary;
 mod system;
 mod write;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -40,13 +48,17 @@ use chrono::NaiveDate;
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, Runtime};
 
+pub(crate) use delivery::{FeedStatus, Replayed};
 pub(crate) use intake::Intake;
+pub use lookup::Found;
 pub use readmission::Readmitted;
 pub(crate) use sources::{Position, SourceKind, SourceReport, SourceState};
 pub(crate) use staging::{Prepared, StagedDay};
+pub(crate) use subscription::{Start, Subscription};
 pub use write::{Once, Written};
 
 use self::core::Core;
+use self::delivery::Deliveries;
 use self::snapshot::Reading;
 use crate::cluster::Command;
 use crate::decode::Origin;
@@ -89,7 +101,8 @@ pub struct Engine(Arc<Running>);
 
 struct Running {
     core: Arc<Core>,
-    queries: Queries,
+    queries: Arc<Queries>,
+    deliveries: Deliveries,
     uploads: PathBuf,
     keeper: Mutex<Option<JoinHandle<()>>>,
     runtime: Option<Runtime>,
@@ -145,9 +158,12 @@ impl Engine {
             _ = std::fs::remove_dir_all(cache.join(core::RUNS));
             open()
         })?;
+        let queries = Arc::new(queries);
+        let deliveries = Deliveries::start(&core, &queries).inspect_err(|_| core.stop())?;
         let running = Running {
             core: Arc::clone(&core),
             queries,
+            deliveries,
             uploads,
             keeper: Mutex::default(),
             runtime: Some(runtime),
@@ -172,6 +188,27 @@ impl Engine {
     pub fn query(&self, sql: &str) -> Result<Answer> {
         self.0.core.failure.check()?;
         self.0.queries.run(Arc::new(Reading::new(&self.0.core, self.0.core.applier.snapshot())), sql)
+    }
+
+    /// The rows of one key of a session, without planning a query. `key` has the text of each column's value.
+    pub fn look_up(&self, session: &str, key: &BTreeMap<String, String>) -> Result<Found> {
+        self.0.core.failure.check()?;
+        Reading::new(&self.0.core, self.0.core.applier.snapshot()).look_up(session, key)
+    }
+
+    /// Follows the changes of a table or a route.
+    pub(crate) fn subscribe(&self, name: &str, start: Start) -> Result<Subscription> {
+        Subscription::new(&self.0.core, &self.0.queries, name, start)
+    }
+
+    /// The declared feeds and routes.
+    pub(crate) fn feeds(&self) -> Vec<FeedStatus> {
+        self.0.deliveries.statuses()
+    }
+
+    /// Sends the stored rows with these times through a route again.
+    pub(crate) fn replay(&self, route: &str, times: RangeInclusive<i64>) -> Result<Replayed> {
+        self.0.deliveries.replay(route, times)
     }
 
     /// The latest epoch that queries see.
@@ -263,6 +300,7 @@ impl Running {
     fn stop(&self) {
         self.core.failure.close();
         _ = self.keeper.lock().take().map(JoinHandle::join);
+        self.deliveries.wait();
         self.core.stop();
         _ = self.lock.unlock();
     }

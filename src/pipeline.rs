@@ -4,6 +4,7 @@
 
 mod file;
 mod kafka;
+mod outlet;
 mod rollup;
 mod session;
 mod setting;
@@ -15,10 +16,13 @@ pub(crate) mod tests;
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 
+pub use kafka::Kafka;
+pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
 pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
 pub use session::{EventColumn, Origin};
 pub use source::{Avro, KafkaSource, Watch};
@@ -35,6 +39,8 @@ pub struct Pipeline {
     pub(crate) streams: Vec<Stream>,
     pub(crate) sessions: Vec<Session>,
     pub(crate) rollups: Vec<Rollup>,
+    /// The feeds, and then the routes.
+    pub(crate) outlets: Vec<Arc<Outlet>>,
     pub(crate) dialect: Dialect,
 }
 

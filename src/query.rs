@@ -23,7 +23,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 
-pub use output::{Output, write_answer};
+pub use output::{JsonObjects, Output, write_answer};
 pub use source::{Batches, Bound, Part, ScanColumn, Source, StreamScan};
 
 use crate::error::{Error, Result};

@@ -1,6 +1,7 @@
 //! The HTTP API. Handlers only move bytes and wait; the engine's work runs on threads that may block.
 
 mod failure;
+mod feeds;
 mod guard;
 mod incoming;
 mod jobs;
@@ -52,6 +53,8 @@ struct Shared {
     /// Apart from `writes`, so that live rows never wait behind a load.
     files: Turns,
     queries: Turns,
+    look_ups: Turns,
+    subscribers: Turns,
 }
 
 impl Server {
@@ -102,6 +105,8 @@ impl Server {
             writes: Turns::new("writes", room / 8, 32),
             files: Turns::new("files", room / 16, 8),
             queries: Turns::new("queries", room / 32, 1),
+            look_ups: Turns::new("look-ups", room / 32, 1),
+            subscribers: Turns::new("subscribers", 64, 1),
         };
         let listener = tokio::net::TcpListener::from_std(self.listener).map_err(broken)?;
         // This fails only on a connection that is gone already.
@@ -129,6 +134,10 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/streams/{name}/shipments", get(sources::shipped).post(sources::ship))
         .route("/v1/streams/{name}/rejected/replay", post(sources::replay_rejected))
         .route("/v1/sql", post(sql::query))
+        .route("/v1/sessions/{name}", get(feeds::look_up))
+        .route("/v1/feeds", get(feeds::list))
+        .route("/v1/feeds/{name}", get(feeds::subscribe))
+        .route("/v1/routes/{name}/replay", post(feeds::replay))
         .route("/v1/checkpoint", post(checkpoint))
         .route("/v1/purge", post(purge))
         .route("/v1/uploads", post(jobs::upload))

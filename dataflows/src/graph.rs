@@ -221,6 +221,7 @@ impl Dataflow {
     /// which is asked whenever the worker wakes.
     pub fn complete(&mut self, worker: &mut Worker, stop: impl Fn() -> bool) -> bool {
         let epoch = *self.input.time();
+        (0..self.traces.len()).for_each(|number| self.piles(number, |piles| piles.added.clear()));
         self.shared.borrow_mut().drain(epoch).for_each(|mut parcel| self.input.send_batch(&mut parcel));
         self.input.advance_to(epoch + 1);
         worker.step();
@@ -255,10 +256,16 @@ impl Dataflow {
         self.shared.borrow().released.iter().map(|last| *last == Some(u64::MAX)).collect()
     }
 
+    /// What the last completed epoch, and a switch after it, added to each arrangement's live updates.
+    pub fn added(&self) -> Vec<Vec<Slice>> {
+        (0..self.traces.len()).map(|arrangement| self.piles(arrangement, |piles| piles.added.clone())).collect()
+    }
+
     /// Makes the staged view the live one. It copies nothing.
     ///
     /// Every worker must have released everything, in an epoch that has been completed.
     pub fn switch(&mut self) {
+        (0..self.traces.len()).for_each(|number| self.piles(number, |piles| piles.added.extend(piles.staged.slices())));
         (0..self.traces.len()).for_each(|number| self.piles(number, |piles| piles.live.absorb(&mut piles.staged)));
         self.abandon();
     }

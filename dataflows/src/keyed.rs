@@ -10,9 +10,12 @@
 
 mod changes;
 mod emit;
+mod read;
 mod view;
 
 use std::ops::Range;
+
+pub use read::session_events;
 
 use self::changes::{Changes, Step};
 use self::emit::{Emitter, Targets};

@@ -37,6 +37,7 @@ pub use batch::{Batch, Builder, Damaged, Record, Slice};
 pub use batcher::Sorter;
 pub use events::{Evaluate, Event, Table};
 pub use graph::{Dataflow, Row, Tally, Weight};
+pub use keyed::session_events;
 pub use merge::Merge;
 pub use plan::{Arrangement, Follower, Plan, Repeats, SessionPlan, StreamPlan};
 pub use sums::Sums;

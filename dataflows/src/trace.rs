@@ -33,6 +33,8 @@ pub struct Contents {
 pub(crate) struct Piles {
     pub live: Pile,
     pub staged: Pile,
+    /// What `live` has gained since the last epoch was closed.
+    pub added: Vec<Slice>,
 }
 
 pub(crate) struct PileTrace {
@@ -55,6 +57,7 @@ impl PileTrace {
             self.settled.clone_from(span.upper());
             if let Some(Contents { epoch, live, staged }) = span.inner {
                 let piles = self.piles.get_mut();
+                piles.added.extend_from_slice(&live);
                 live.into_iter().for_each(|slice| piles.live.push(slice));
                 staged.into_iter().for_each(|slice| piles.staged.push(slice));
                 self.latest = epoch;

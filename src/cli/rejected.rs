@@ -12,7 +12,7 @@ use crate::server::ReplayRequest;
 #[group(id = "rejected_rows")]
 pub(super) struct Arguments {
     /// Admit the rejected rows that can now be read.
-    #[arg(long, required = true)]
+    #[arg(long, required_unless_present = "route")]
     rejected: bool,
     /// Only those of this stream.
     #[arg(long, requires = "rejected")]

@@ -34,7 +34,7 @@ fn feeds(layout: &Layout, table: Table, stream: usize) -> impl Iterator<Item = (
 }
 
 /// Reads the `wanted` columns, ascending, of a stream's encoded rows. A missing row gives nulls.
-fn decode<'a>(
+pub fn decode<'a>(
     layout: &Layout,
     stream: usize,
     rows: impl Iterator<Item = Option<&'a [u8]>> + Clone,

@@ -28,6 +28,12 @@ pub struct Feeder {
     session_keys: Vec<u128>,
 }
 
+/// The hash of a session's key, from its encoded columns.
+#[inline]
+pub fn session_key(key: &[u8], seed: u64) -> u128 {
+    xxh3_128_with_seed(key, seed)
+}
+
 fn pick<'a>(batch: &'a RecordBatch, columns: &[usize]) -> Vec<&'a ArrayRef> {
     columns.iter().map(|&column| batch.column(column)).collect()
 }
@@ -56,7 +62,7 @@ impl Feeder {
                     // A key with a null matches nothing, so its row gets a key to itself.
                     self.session_keys[row * keys.len() + session] = match nullable.iter().any(|c| c.is_null(row)) {
                         true => xxh3_128_with_seed(&ids[row].to_le_bytes(), !seed),
-                        false => xxh3_128_with_seed(key, seed),
+                        false => session_key(key, seed),
                     };
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use trueup_dataflows::{Arrangement, Follower, Plan, Repeats, SessionPlan, StreamPlan};
 
-use crate::pipeline::{Input, Member, Pipeline, RollupSource};
+use crate::pipeline::{Followed, Input, Member, Pipeline, RollupSource};
 
 pub struct Layout {
     pub pipeline: Arc<Pipeline>,
@@ -33,6 +33,15 @@ fn read_by_rollups(pipeline: &Pipeline, stream: usize) -> BTreeSet<usize> {
     columns
 }
 
+/// Whether a declared feed or route reads a session of the stream, and so needs all its columns.
+fn is_followed(pipeline: &Pipeline, stream: usize) -> bool {
+    pipeline.outlets.iter().any(|outlet| match outlet.table {
+        Followed::Events(session) => pipeline.sessions[session].members.iter().any(|member| member.stream == stream),
+        Followed::Sessions(session) => pipeline.sessions[session].members[0].stream == stream,
+        Followed::Stream(_) | Followed::Rollup(_) => false,
+    })
+}
+
 impl Layout {
     pub fn new(pipeline: Arc<Pipeline>) -> Self {
         let (mut plan, mut carried, mut keys) = (Plan::default(), Vec::new(), Vec::new());
@@ -50,7 +59,8 @@ impl Layout {
 
             // Any column may have to break a tie, except one that is the same in all rows under every key.
             let keyed_by = || own_keys.iter().chain(Some(&stream.id).filter(|id| !id.is_empty()));
-            let read = read_by_rollups(&pipeline, number);
+            let mut read = read_by_rollups(&pipeline, number);
+            read.extend((0..stream.columns.len()).filter(|_| is_followed(&pipeline, number)));
             let needed = |column: &usize| read.contains(column) || keyed_by().any(|key| !key.contains(column));
             carried.push((0..stream.columns.len()).filter(|&column| column != stream.time).filter(needed).collect());
             keys.push(own_keys);

@@ -13,6 +13,7 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
+use trueup_dataflows::Sorter;
 
 use super::network::{self, Purpose, Secret};
 use super::node::Node;
@@ -132,6 +133,11 @@ impl Service {
             Request::Page { step, shard, page } => {
                 let (batch, last) = self.snapshot(step)?[shard].merged_page(&page, &node.cache)?;
                 Reply::Page(batch, last)
+            }
+            Request::AtKeys { step, shard, arrangement, keys } => {
+                let mut sorter = Sorter::default();
+                self.snapshot(step)?[shard].gather(arrangement, &keys, &node.cache, &mut sorter)?;
+                Reply::AtKeys(sorter.finish(false).map(|slice| slice.batch.bytes().clone()))
             }
             Request::StagedTally { step, shard } => {
                 Reply::StagedTally(flatten(self.snapshot(step)?[shard].staged_tally()))

@@ -30,6 +30,8 @@ pub struct Setup {
 pub enum Command {
     #[default]
     None,
+    /// More rows follow before anyone reads, so what this step added is shown with the next.
+    More,
     /// Take up these runs, by arrangement.
     Restore(Vec<(usize, RunRef)>),
     /// From now on each rollup counts the events from this time; `i64::MAX` mutes it.
@@ -60,6 +62,8 @@ pub enum Side {
     Live,
     /// What a switch would add.
     Staged,
+    /// What the last step added to the live updates.
+    Added,
 }
 
 /// How a worker stands after a step.
@@ -97,6 +101,7 @@ pub enum Request {
     Step { step: u64, command: Command, pinned: Vec<u64> },
     Persisted,
     Page { step: u64, shard: usize, page: PageRequest },
+    AtKeys { step: u64, shard: usize, arrangement: usize, keys: Vec<u64> },
     StagedTally { step: u64, shard: usize },
 }
 
@@ -106,6 +111,7 @@ pub enum Reply {
     Persisted(Persisted),
     /// A batch, and the last key that it covers.
     Page(Option<Bytes>, u64),
+    AtKeys(Option<Bytes>),
     StagedTally((i64, u64)),
 }
 

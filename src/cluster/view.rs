@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use trueup_dataflows::{Batch, Builder, Contents, Merge, Record, Slice, Tally, keys};
+use trueup_dataflows::{Batch, Builder, Contents, Merge, Record, Slice, Sorter, Tally, keys};
 
 use super::member::Member;
 use super::protocol::{PageRequest, Reply, Report, Request, Side};
@@ -19,6 +19,7 @@ pub struct Shard {
     pub report: Report,
     /// By arrangement; the first `keyed` hold rows.
     pub contents: Vec<Contents>,
+    pub added: Vec<Vec<Slice>>,
     pub keyed: usize,
 }
 
@@ -26,7 +27,11 @@ impl Shard {
     /// The first updates in a range of keys, and the last key that they cover.
     fn page(&self, request: &PageRequest, cache: &Cache) -> Result<(Vec<Slice>, u64)> {
         let contents = &self.contents[request.arrangement];
-        let all = if request.side == Side::Live { &contents.live } else { &contents.staged };
+        let all = match request.side {
+            Side::Live => &contents.live,
+            Side::Staged => &contents.staged,
+            Side::Added => &self.added[request.arrangement],
+        };
         let slices = Slice::restrict_all(all, &request.keys);
         let (slices, last) = match Slice::cut(&slices, PAGE_UPDATES).map(|last| last.max(*request.keys.start())) {
             Some(last) => (Slice::restrict_all(&slices, &(*request.keys.start()..=last)), last),
@@ -42,6 +47,21 @@ impl Shard {
         let mut builder = Builder::in_memory(0, slices.iter().map(Slice::size).sum(), false);
         Page { slices, cache }.for_each(|key, data, difference| builder.push(key, Record { data, difference }))?;
         Ok((builder.seal().map(|slice| slice.batch.bytes().clone()), last))
+    }
+
+    /// Gives `sorter` the live updates of `keys`, which ascend.
+    pub fn gather(&self, arrangement: usize, keys: &[u64], cache: &Cache, sorter: &mut Sorter) -> Result<()> {
+        let slices = &self.contents[arrangement].live;
+        for slice in slices {
+            if arrangement < self.keyed {
+                slice.locate(keys, |index, found| found.for_each(|at| sorter.push(keys[index], slice.record(at))));
+                continue;
+            }
+            for &key in keys {
+                slice.restrict(&(key..=key)).updates().for_each(|(key, record)| sorter.push(key, record));
+            }
+        }
+        cache.check(slices)
     }
 
     pub fn staged_tally(&self) -> Tally {
@@ -133,6 +153,23 @@ impl View {
             visit(&page)?;
         }
         Ok(())
+    }
+
+    /// The live updates of `keys`, which ascend, added up.
+    pub fn at_keys(&self, arrangement: usize, keys: &[u64]) -> Result<Option<Slice>> {
+        let (mut sorter, owner) = (Sorter::default(), |key: &u64| keys::owner(*key, self.reports.len()));
+        for keys in keys.chunk_by(|a, b| owner(a) == owner(b)) {
+            match self.home(owner(&keys[0])) {
+                (None, shard) => self.local[shard].gather(arrangement, keys, &self.cache, &mut sorter)?,
+                (Some(member), shard) => {
+                    let request = Request::AtKeys { step: self.step, shard, arrangement, keys: keys.to_vec() };
+                    let Reply::AtKeys(batch) = member.send(&request)?.reply()? else { return Err(unexpected()) };
+                    let slice = batch.map(|bytes| Slice::from(Batch::trusted(None, bytes)));
+                    slice.iter().flat_map(Slice::updates).for_each(|(key, record)| sorter.push(key, record));
+                }
+            }
+        }
+        Ok(sorter.finish(false))
     }
 
     /// Checks, for each worker, that the staged rows it holds are those that were sent to it.

@@ -44,6 +44,8 @@ pub struct Worker {
     hot_bytes: usize,
     since: Since,
     feeder: Feeder,
+    /// By arrangement: what the steps that ended with [`Command::More`] have added.
+    added: Vec<Vec<Slice>>,
     runs: Background,
     failure: Arc<Failure>,
 }
@@ -63,7 +65,18 @@ impl Worker {
         let expressions = Expressions::new(Arc::clone(&layout), Rc::clone(&since), Arc::clone(&failure));
         let dataflow = Dataflow::new(&mut timely, layout.plan.clone(), setup.seed, Box::new(expressions));
         let (seed, hot_bytes, runs) = (setup.seed, setup.hot_bytes, Background(cache));
-        Self { dataflow, timely, layout, seed, hot_bytes, since, feeder: Feeder::default(), runs, failure }
+        Self {
+            dataflow,
+            timely,
+            layout,
+            seed,
+            hot_bytes,
+            since,
+            feeder: Feeder::default(),
+            added: Vec::new(),
+            runs,
+            failure,
+        }
     }
 
     pub fn serve(mut self, orders: &Receiver<Order>) {
@@ -83,7 +96,7 @@ impl Worker {
         self.failure.check()?;
         let mut pending = Pending::default();
         match command {
-            Command::None => {}
+            Command::None | Command::More => {}
             Command::Restore(runs) => runs.iter().try_for_each(|(arrangement, run)| self.restore(*arrangement, run))?,
             Command::CountSince(since) => self.since.borrow_mut().clone_from(since),
             Command::Release(arrangement) => self.dataflow.release(*arrangement, RELEASE_UPDATES),
@@ -97,7 +110,12 @@ impl Worker {
         self.runs.0.check(contents.iter().flat_map(|contents| contents.live.iter().chain(&contents.staged)))?;
         maintained.map_err(|error| self.runs.0.cannot_write(&error))?;
         let keyed = self.layout.plan.number(Arrangement::Repeats);
-        Ok((Shard { report: self.report(&contents), contents, keyed }, pending))
+        let mut added = self.dataflow.added();
+        added.iter_mut().zip(self.added.drain(..)).for_each(|(added, earlier)| added.extend(earlier));
+        if let Command::More = command {
+            self.added.clone_from(&added);
+        }
+        Ok((Shard { report: self.report(&contents), contents, added, keyed }, pending))
     }
 
     fn restore(&mut self, arrangement: usize, run: &RunRef) -> Result<()> {

@@ -4,9 +4,10 @@
 
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::snapshot::Snapshot;
 use crate::cluster::{Cluster, Command, Failure, Feed, View};
@@ -47,9 +48,14 @@ pub fn closed() -> Error {
     Error::Unavailable("the server is stopping; try again when it is back".to_owned())
 }
 
+/// Sees the snapshots before and after each step, and whether it switched, before readers do. Its error is fatal.
+pub type Observer = Box<dyn Fn(&Arc<Snapshot>, &Arc<Snapshot>, bool) -> Result<()> + Send + Sync>;
+
 pub struct Applier {
     steps: Mutex<Option<Sender<(Step, Waiter)>>>,
     published: Arc<Mutex<Arc<Snapshot>>>,
+    moved: Arc<Condvar>,
+    observer: Arc<OnceLock<Observer>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -64,25 +70,43 @@ impl Applier {
         let view = cluster.step(Vec::new(), Command::None)?;
         let published = Arc::new(Mutex::new(Arc::new(Snapshot { catalog, view })));
         let (steps, queue) = crossbeam_channel::unbounded();
-        let latest = Arc::clone(&published);
+        let (moved, observer) = (Arc::new(Condvar::new()), Arc::new(OnceLock::<Observer>::new()));
+        let (latest, wake, observing) = (Arc::clone(&published), Arc::clone(&moved), Arc::clone(&observer));
         let thread = parallel::spawn("applier", move || {
             while let Some((Step { feeds, command, catalog }, waiters)) = next(&queue, step_bytes) {
-                let catalog = catalog.unwrap_or_else(|| Arc::clone(&latest.lock().catalog));
+                let (before, switched) = (Arc::clone(&latest.lock()), matches!(command, Command::Switch));
+                let catalog = catalog.unwrap_or_else(|| Arc::clone(&before.catalog));
                 let view = failure.check().and_then(|()| in_slices(&cluster, feeds, command));
-                let snapshot =
-                    view.map(|view| Arc::new(Snapshot { catalog, view })).map_err(|error| failure.raise(error));
+                let snapshot = view.map(|view| Arc::new(Snapshot { catalog, view })).and_then(|after| {
+                    observing.get().map_or(Ok(()), |observe| observe(&before, &after, switched)).map(|()| after)
+                });
+                let snapshot = snapshot.map_err(|error| failure.raise(error));
                 if let Ok(snapshot) = &snapshot {
                     // The old one is freed after the lock.
-                    let _old = std::mem::replace(&mut *latest.lock(), Arc::clone(snapshot));
+                    *latest.lock() = Arc::clone(snapshot);
+                    wake.notify_all();
                 }
+                drop(before);
                 waiters.iter().for_each(|waiter| _ = waiter.0.0.set(snapshot.clone()));
             }
         })?;
-        Ok(Self { steps: Some(steps).into(), published, thread: Some(thread).into() })
+        Ok(Self { steps: Some(steps).into(), published, moved, observer, thread: Some(thread).into() })
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         Arc::clone(&self.published.lock())
+    }
+
+    /// Waits a while for an epoch after `epoch` to be visible, and returns the latest.
+    pub fn wait_past(&self, epoch: u64, patience: Duration) -> u64 {
+        let mut latest = self.published.lock();
+        self.moved.wait_while_for(&mut latest, |latest| latest.catalog.epoch <= epoch, patience);
+        latest.catalog.epoch
+    }
+
+    /// There is one observer: the first.
+    pub fn observe(&self, observer: Observer) {
+        _ = self.observer.set(observer);
     }
 
     /// Steps are taken in the order of these calls.
@@ -111,7 +135,7 @@ fn in_slices(cluster: &Cluster, feeds: Vec<Feed>, command: Command) -> Result<Ar
     let (mut slice, mut bytes) = (Vec::new(), 0);
     for feed in feeds {
         if bytes >= SLICE_BYTES * cluster.workers() {
-            cluster.step(std::mem::take(&mut slice), Command::None)?;
+            cluster.step(std::mem::take(&mut slice), Command::More)?;
             bytes = 0;
         }
         bytes += batch_bytes(&feed.rows.batch);

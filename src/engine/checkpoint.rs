@@ -69,7 +69,7 @@ impl Core {
                 self.checkpoint().map(drop)
             } else if tidied.elapsed() > TIDY_EVERY {
                 tidied = Instant::now();
-                self.advance_lines().and_then(|()| self.delete_unused())
+                self.advance_lines().and_then(|()| self.expire_changes()).and_then(|()| self.delete_unused())
             } else {
                 Ok(())
             };
@@ -81,6 +81,7 @@ impl Core {
     pub fn checkpoint(self: &Arc<Self>) -> Result<u64> {
         let mut last = self.last_checkpoint.lock();
         self.advance_lines()?;
+        self.expire_changes()?;
         self.expire(&mut last)?;
         if self.ledger.lock().backlog.commits > 0 || last.before_expiry.is_some() {
             self.write_checkpoint(&mut last)?;

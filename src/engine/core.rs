@@ -14,6 +14,7 @@ use trueup_dataflows::Weight;
 use super::applier::{Applier, Step, Visible};
 use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
+use super::feeds::Feeds;
 use super::ledger::Ledger;
 use super::sources::SourceReport;
 use super::write::Turn;
@@ -46,6 +47,7 @@ pub struct Core {
     pub cluster: Arc<Cluster>,
     pub applier: Arc<Applier>,
     pub ledger: Ledger,
+    pub feeds: Feeds,
     pub failure: Arc<Failure>,
     /// For each table, the next id to give out.
     pub next_ids: BTreeMap<String, AtomicU64>,
@@ -116,6 +118,7 @@ impl Core {
         self.failure.close();
         self.ledger.lock().close();
         self.applier.stop();
+        self.feeds.close();
         self.cluster.stop();
     }
 }

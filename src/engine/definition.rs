@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::core::date;
 use super::pieces::Shelf;
 use crate::cluster::Layout;
-use crate::pipeline::{Pipeline, Rollup, RollupSource, Stream};
+use crate::pipeline::{Followed, Outlet, Pipeline, Rollup, RollupSource, Stream};
 use crate::store::{Catalog, Definition, RollupState};
 use crate::{Error, Result};
 
@@ -27,8 +27,8 @@ fn standing_form(stream: &Stream) -> String {
 }
 
 /// The streams whose rows a rollup counts.
-fn sources(pipeline: &Pipeline, rollup: &Rollup) -> Vec<usize> {
-    match rollup.source {
+fn sources(pipeline: &Pipeline, source: RollupSource) -> Vec<usize> {
+    match source {
         RollupSource::Stream(stream) => vec![stream],
         RollupSource::Events(session) => {
             pipeline.sessions[session].members.iter().map(|member| member.stream).collect()
@@ -37,11 +37,29 @@ fn sources(pipeline: &Pipeline, rollup: &Rollup) -> Vec<usize> {
 }
 
 fn rollup_signature(pipeline: &Pipeline, rollup: &Rollup) -> String {
-    let mut parts = vec![rollup.sql.replace("\r\n", "\n").trim().to_owned(), rollup.lanes.to_string()];
-    for stream in sources(pipeline, rollup).into_iter().map(|stream| &pipeline.streams[stream]) {
+    let parts = vec![rollup.sql.replace("\r\n", "\n").trim().to_owned(), rollup.lanes.to_string()];
+    source_signature(pipeline, rollup.source, parts)
+}
+
+/// Differs when a feed's table has another meaning. A route goes on whatever changes.
+pub fn outlet_signature(pipeline: &Pipeline, outlet: &Outlet, definition: &Definition) -> String {
+    let names = || outlet.schema.fields().iter().map(|field| field.name().clone()).collect();
+    match outlet.table {
+        _ if outlet.route.is_some() => "route".to_owned(),
+        Followed::Stream(stream) => source_signature(pipeline, RollupSource::Stream(stream), names()),
+        Followed::Events(session) | Followed::Sessions(session) => {
+            source_signature(pipeline, RollupSource::Events(session), names())
+        }
+        Followed::Rollup(_) => definition.rollups[&outlet.name].signature.clone(),
+    }
+}
+
+/// Digests `parts` with all that decides the rows of a source.
+fn source_signature(pipeline: &Pipeline, source: RollupSource, mut parts: Vec<String>) -> String {
+    for stream in sources(pipeline, source).into_iter().map(|stream| &pipeline.streams[stream]) {
         parts.extend([stored_form(pipeline, stream), standing_form(stream)]);
     }
-    if let RollupSource::Events(session) = rollup.source {
+    if let RollupSource::Events(session) = source {
         let session = &pipeline.sessions[session];
         parts.extend(
             session.members.iter().map(|member| format!("{:?} {} {}", member.key, member.within, session.early)),
@@ -95,7 +113,7 @@ pub fn define(layout: &Layout, catalog: &Catalog, force: bool) -> Result<Definit
     for rollup in &pipeline.rollups {
         let signature = rollup_signature(pipeline, rollup);
         let kept = old.rollups.get(&rollup.name).filter(|state| state.signature == signature).cloned();
-        let streams = sources(pipeline, rollup).into_iter().map(|stream| pipeline.streams[stream].name.clone());
+        let streams = sources(pipeline, rollup.source).into_iter().map(|stream| pipeline.streams[stream].name.clone());
         let streams: Vec<_> = streams.collect();
         let new = RollupState { signature, since: history_starts(catalog, &streams), line: None, streams };
         rollups.insert(rollup.name.clone(), kept.unwrap_or(new));

@@ -7,13 +7,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use trueup_dataflows::Arrangement;
+use trueup_dataflows::{Arrangement, Weight};
 
 use super::applier::Applier;
 use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
-use super::core::{Core, RUNS, SCRATCH, everywhere};
+use super::core::{Core, RUNS, SCRATCH, everywhere, staged};
+use super::feeds::Feeds;
 use super::ledger::{Backlog, Book, Ledger};
+use super::snapshot::Snapshot;
 use super::{definition, retention};
 use crate::Result;
 use crate::cluster::{Cluster, Command, Failure, Layout, Setup};
@@ -21,7 +23,7 @@ use crate::decode::stored_schema;
 use crate::parallel::Claims;
 use crate::pipeline::Pipeline;
 use crate::sql::Zone;
-use crate::store::{Action, Catalog, Checkpoint, Files, Log, Objects, Opened};
+use crate::store::{Action, Catalog, Checkpoint, Files, Journal, Log, Objects, Opened};
 
 pub fn open(
     pipeline: Arc<Pipeline>,
@@ -32,7 +34,8 @@ pub fn open(
     runtime: Handle,
 ) -> Result<Arc<Core>> {
     let files = Arc::new(Files::new(Objects::in_folder(data, runtime.clone())?));
-    let Opened { mut log, checkpoint, mut catalog, receipts, recent } = Log::open(&files)?;
+    let (journal, histories) = Journal::open(&files)?;
+    let Opened { mut log, checkpoint, mut catalog, midway, receipts, recent } = Log::open(&files, journal.epoch())?;
     let layout = Arc::new(Layout::new(Arc::clone(&pipeline)));
 
     // This commit also fences any earlier writer.
@@ -40,6 +43,7 @@ pub fn open(
     let define = Action::Define(Arc::new(definition::define(&layout, &catalog, force)?));
     catalog.apply(&define);
     catalog.epoch = log.commit(vec![define], None)??;
+    let feeds = Feeds::open(journal, histories, &pipeline, &catalog)?;
     log.delete_strays()?;
 
     let (failure, catalog) = (Arc::new(Failure::default()), Arc::new(catalog));
@@ -87,14 +91,16 @@ pub fn open(
         files,
         cluster,
         applier,
+        feeds,
         failure,
     });
-    core.recover(&checkpoint, &catalog).inspect_err(|_| core.stop())?;
+    core.recover(&checkpoint, midway, &catalog).inspect_err(|_| core.stop())?;
     Ok(core)
 }
 
 impl Core {
-    fn recover(self: &Arc<Self>, checkpoint: &Checkpoint, latest: &Catalog) -> Result<()> {
+    /// `recorded` is the catalog up to which the feeds have their changes.
+    fn recover(self: &Arc<Self>, checkpoint: &Checkpoint, recorded: Catalog, latest: &Catalog) -> Result<()> {
         let (then, now, cache) = (&checkpoint.catalog.definition, &latest.definition, self.cluster.cache());
         let arrangements = self.layout.plan.arrangements();
         let runs_of =
@@ -140,18 +146,30 @@ impl Core {
             }
             let muted = since.iter().zip(&kept).map(|(&since, &kept)| if kept { i64::MAX } else { since });
             self.applier.command(Command::CountSince(muted.collect())).wait()?;
-            self.replay(&Catalog::default(), &checkpoint.catalog)?;
+            self.replay(&Catalog::default(), &checkpoint.catalog, everywhere)?;
         }
         self.applier.command(Command::CountSince(since)).wait()?;
-        let replayed = self.replay(&checkpoint.catalog, latest)?;
+        let replayed = match self.feeds.are_resumed {
+            true => self.replay_for_feeds(&checkpoint.catalog, recorded, latest)?,
+            false => self.replay(&checkpoint.catalog, latest, everywhere)?,
+        };
+        self.start_recording(latest.epoch)?;
         self.advance_lines()?;
         // The next start should not have to do it all again.
         self.ledger.lock().backlog.urgent = !whole || replayed;
         Ok(())
     }
 
-    /// Brings the dataflow from one catalog to another, and says whether they differ.
-    fn replay(&self, before: &Catalog, after: &Catalog) -> Result<bool> {
+    /// Replays in two parts. The second is staged like a correction, so that it is one step for the feeds.
+    fn replay_for_feeds(self: &Arc<Self>, before: &Catalog, recorded: Catalog, after: &Catalog) -> Result<bool> {
+        let differ = self.replay(before, &recorded, everywhere)? | self.replay(&recorded, after, staged)?;
+        let unswitched = Snapshot { catalog: Arc::new(recorded), view: Arc::clone(&self.release_staged()?.view) };
+        self.record_step(&Arc::new(unswitched), &self.applier.command(Command::Switch).wait()?, true)?;
+        Ok(differ)
+    }
+
+    /// Brings the dataflow from one catalog to another, in the views that `sign` says, and says whether they differ.
+    fn replay(&self, before: &Catalog, after: &Catalog, sign: fn(i8) -> Weight) -> Result<bool> {
         let mut days = Vec::new();
         for (order, name) in self.pipeline.stream_names().into_iter().enumerate() {
             let stream = self.pipeline.stream(name)?;
@@ -170,7 +188,7 @@ impl Core {
         for (number, _, stream, day) in days {
             let old = before.day(self.stream_name(stream), number).unwrap_or(&empty);
             if !Arc::ptr_eq(old, day) {
-                self.send_difference(stream, old, day, everywhere)?;
+                self.send_difference(stream, old, day, sign)?;
                 differ = true;
             }
         }

@@ -19,7 +19,7 @@ use super::stream_scan::whole_days;
 use super::write::Turn;
 use crate::cluster::{Command, Expiry, Side};
 use crate::pipeline::Pipeline;
-use crate::store::{Action, Catalog, Definition, Ids};
+use crate::store::{Action, Catalog, Definition, Ids, Table};
 use crate::{Result, codec};
 
 /// The streams that are joined to one through sessions, itself included, and how many days of their rows
@@ -52,14 +52,19 @@ pub fn rollup_line(core: &Core, catalog: &Catalog, rollup: usize) -> Result<Opti
     Ok(rows.iter().next().map(|line| (key, line.to_vec())))
 }
 
+/// For each stream, the time at which a day of its table starts, if it has that day.
+pub fn starts(core: &Core, catalog: &Catalog, day: fn(&Table) -> Option<i32>) -> Vec<i64> {
+    let days = core.pipeline.streams.iter().map(|stream| day(catalog.tables.get(&stream.name)?));
+    days.map(|day| day.map_or(i64::MIN, |day| core.zone.day_start(day))).collect()
+}
+
 /// What the dataflow may forget under a catalog.
 pub fn expiry(core: &Core, catalog: &Catalog) -> Result<Expiry> {
     let tables = || core.pipeline.streams.iter().map(|stream| catalog.tables.get(&stream.name));
-    let horizons =
-        tables().map(|table| table.and_then(|table| table.horizon).map_or(i64::MIN, |day| core.zone.day_start(day)));
+    let horizons = starts(core, catalog, |table| table.horizon);
     let gone = tables().flatten().filter(|table| table.horizon.is_some()).map(|table| table.ids_gone());
     let lines = (0..core.pipeline.rollups.len()).map(|rollup| rollup_line(core, catalog, rollup));
-    Ok(Expiry { horizons: horizons.collect(), gone: gone.collect(), lines: lines.collect::<Result<_>>()? })
+    Ok(Expiry { horizons, gone: gone.collect(), lines: lines.collect::<Result<_>>()? })
 }
 
 impl Core {

@@ -12,7 +12,7 @@ use super::core::{Core, date, staged};
 use super::ledger;
 use super::matching::{Compared, Matching};
 use super::pieces::{Heap, Shelf, checksum};
-use super::snapshot::Reading;
+use super::snapshot::{Reading, Snapshot};
 use super::write::Turn;
 use crate::cluster::{Command, Feed};
 use crate::parallel::Claim;
@@ -39,6 +39,17 @@ fn check_open<'a>(core: &Core, catalog: &Catalog, days: impl Iterator<Item = &'a
     Ok(())
 }
 
+impl Core {
+    /// Lets the staged rows take effect in the staged view, which can then be read or switched to.
+    pub fn release_staged(&self) -> Result<Arc<Snapshot>> {
+        for keyed in 0..self.layout.plan.number(Arrangement::Repeats) {
+            let release = || self.applier.command(Command::Release(keyed)).wait();
+            while !release()?.view.reports.iter().all(|report| report.released[keyed]) {}
+        }
+        self.applier.command(Command::None).wait()
+    }
+}
+
 impl Staging {
     /// From now on, live rows for the days that `choose` gives count in the right views only.
     fn begin(core: &Arc<Core>, choose: impl FnOnce(&Catalog) -> Result<Vec<ledger::StagedDay>>) -> Result<Self> {
@@ -52,13 +63,9 @@ impl Staging {
         Ok(Self { core: Arc::clone(core), days, _turn: turn })
     }
 
-    /// Lets the staged rows take effect in the staged view, checks them on every worker, and works out what a switch would change.
+    /// Releases the staged rows, checks them on every worker, and works out what a switch would change.
     fn prepare(self, streams: Vec<StreamChange>, removed: &Ids, plan: Plan) -> Result<Prepared> {
-        for keyed in 0..self.core.layout.plan.number(Arrangement::Repeats) {
-            let release = || self.core.applier.command(Command::Release(keyed)).wait();
-            while !release()?.view.reports.iter().all(|report| report.released[keyed]) {}
-        }
-        let reading = Reading::new(&self.core, self.core.applier.command(Command::None).wait()?);
+        let reading = Reading::new(&self.core, self.core.release_staged()?);
         reading.snapshot.view.verify_staged()?;
         let change = Change { streams, unmatched: reading.unmatched(removed)?, rollups: reading.rollup_changes()? };
         Ok(Prepared { staging: self, change, plan })

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::setting::{Checked, Fault, Setting, Table};
-use super::{Pipeline, Session, rollup, session, stream};
+use super::{Pipeline, Session, outlet, rollup, session, stream};
 use crate::sql::{Dialect, unknown};
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -19,13 +19,14 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     }
     let document = Setting::document(text)?;
     let file = Setting::root(&document, text)
-        .table(&["timezone", "stream", "session", "rollup"], &["dimension", "route", "report", "access"])?;
+        .table(&["timezone", "stream", "session", "rollup", "feed", "route"], &["dimension", "report", "access"])?;
     let timezone = file.optional("timezone", timezone)?.unwrap_or(Tz::UTC);
 
     let mut names = TableNames::default();
     let streams = names.declare(&file, "stream", &[""])?;
     let sessions = names.declare(&file, "session", &["_events", "_sessions"])?;
     let rollups = names.declare(&file, "rollup", &[""])?;
+    let routes = names.declare(&file, "route", &[""])?;
     if streams.is_empty() {
         return Err(Fault::new(0, "there is no stream: add a table [stream.NAME] with `time` and `columns`"));
     }
@@ -45,8 +46,22 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
         formulas.plan(stream, &dialect)?;
     }
 
-    let mut pipeline = Pipeline { text: text.to_owned(), timezone, streams, sessions, rollups: Vec::new(), dialect };
+    let mut pipeline = Pipeline {
+        text: text.to_owned(),
+        timezone,
+        streams,
+        sessions,
+        rollups: Vec::new(),
+        outlets: Vec::new(),
+        dialect,
+    };
     pipeline.rollups = rollups.iter().map(|setting| rollup::read(setting, &pipeline)).collect::<Checked<_>>()?;
+    for feed in file.optional("feed", Setting::entries)?.unwrap_or_default() {
+        pipeline.outlets.push(outlet::read_feed(&feed, &pipeline)?.into());
+    }
+    for route in &routes {
+        pipeline.outlets.push(outlet::read_route(route, &pipeline)?.into());
+    }
     Ok(pipeline)
 }
 

@@ -119,19 +119,59 @@ fn write_json(answer: Answer, sink: Sink) -> Result<()> {
             if index > 0 {
                 out.push(b',');
             }
-            cell.clear();
-            match (column.write(row, &mut cell), column.style) {
-                (false, _) => out.extend_from_slice(b"null"),
-                (_, Style::Bare) => out.extend_from_slice(&cell),
-                (_, Style::Float) if cell.last().is_some_and(u8::is_ascii_digit) => out.extend_from_slice(&cell),
-                _ => serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&cell)).map_err(unwritable)?,
-            }
+            write_json_value(column, row, &mut cell, out)?;
         }
         out.push(b']');
         Ok(())
     })?;
     rest.extend_from_slice(b"]}\n");
     sink.write_all(&rest).map_err(unwritable)
+}
+
+/// `cell` is a buffer to reuse.
+fn write_json_value(column: &mut Cells, row: usize, cell: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<()> {
+    cell.clear();
+    match (column.write(row, cell), column.style) {
+        (false, _) => out.extend_from_slice(b"null"),
+        (_, Style::Bare) => out.extend_from_slice(cell),
+        (_, Style::Float) if cell.last().is_some_and(u8::is_ascii_digit) => out.extend_from_slice(cell),
+        _ => serde_json::to_writer(out, &String::from_utf8_lossy(cell)).map_err(unwritable)?,
+    }
+    Ok(())
+}
+
+/// Writes a batch's rows as JSON objects, with the values that an answer would have.
+pub struct JsonObjects<'a> {
+    /// Each column, after the text that goes before its values.
+    columns: Vec<(String, Cells<'a>)>,
+    rows: usize,
+    cell: Vec<u8>,
+}
+
+impl<'a> JsonObjects<'a> {
+    pub fn new(batch: &'a RecordBatch) -> Result<Self> {
+        let mut columns = Vec::new();
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let (comma, name) = (if columns.is_empty() { "" } else { "," }, field.name().as_str());
+            columns.push((format!("{comma}{}:", serde_json::Value::from(name)), Cells::new(column)?));
+        }
+        Ok(Self { columns, rows: batch.num_rows(), cell: Vec::new() })
+    }
+
+    pub fn write(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        out.push(b'{');
+        for (name, column) in &mut self.columns {
+            out.extend_from_slice(name.as_bytes());
+            write_json_value(column, row, &mut self.cell, out)?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+
+    /// Every row, each followed by `end`.
+    pub fn write_all(mut self, end: u8, out: &mut Vec<u8>) -> Result<()> {
+        (0..self.rows).try_for_each(|row| self.write(row, out).map(|()| out.push(end)))
+    }
 }
 
 fn write_table(answer: Answer, sink: Sink) -> Result<()> {

@@ -55,6 +55,8 @@ pub struct Opened {
     pub checkpoint: Checkpoint,
     /// The checkpoint's catalog and every commit since.
     pub catalog: Catalog,
+    /// The catalog at the epoch that was asked for, or the checkpoint's if that is later.
+    pub midway: Catalog,
     pub receipts: Receipts,
     /// The receipts that are only in the log.
     pub recent: Vec<Receipt>,
@@ -66,7 +68,7 @@ fn name(epoch: u64) -> String {
 
 impl Log {
     /// Reads a store, or starts one in an empty place. It is ours once a commit succeeds.
-    pub fn open(files: &Arc<Files>) -> Result<Opened> {
+    pub fn open(files: &Arc<Files>, midway_epoch: u64) -> Result<Opened> {
         let objects = &files.objects;
         let number = |name: &String| name.strip_prefix(FOLDER)?.strip_prefix('/')?.parse::<u64>().ok();
         let epochs: Vec<u64> = objects.list(FOLDER)?.iter().filter_map(number).collect();
@@ -88,6 +90,7 @@ impl Log {
             files.read_json::<Vec<Receipt>>(file)?.iter().for_each(|receipt| receipts.insert(receipt));
         }
         let (mut catalog, mut recent) = (checkpoint.catalog.clone(), Vec::new());
+        let mut midway = catalog.clone();
         for epoch in catalog.epoch + 1..=epochs.last().copied().unwrap_or(0) {
             for action in read(epoch)?.actions {
                 catalog.apply(&action);
@@ -97,13 +100,17 @@ impl Log {
                 }
             }
             catalog.epoch = epoch;
+            if epoch == midway_epoch {
+                midway = catalog.clone();
+            }
         }
         let others = checkpoint.rollup_files.values().flatten().chain(&checkpoint.receipts).chain([&file]);
+        let others = others.chain(midway.files());
         checkpoint.catalog.files().chain(catalog.files()).chain(others).for_each(|file| files.adopt(file));
         let oldest = epochs.first().copied().unwrap_or(1);
         let log =
             Self { files: Arc::clone(files), epoch: catalog.epoch, oldest, checkpoint: file, doubtful: Vec::new() };
-        Ok(Opened { log, checkpoint, catalog, receipts, recent })
+        Ok(Opened { log, checkpoint, catalog, midway, receipts, recent })
     }
 
     /// Deletes what earlier processes wrote and did not commit. Call it after the first commit, which has

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
+use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Handle;
 
@@ -27,6 +29,16 @@ impl Objects {
         std::fs::create_dir_all(folder).map_err(|error| cannot(&error))?;
         let store = LocalFileSystem::new_with_prefix(folder).map_err(|error| cannot(&error))?.with_fsync(true);
         Ok(Self { store: Arc::new(store), runtime, folder: folder.to_owned() })
+    }
+
+    /// Opens an `s3://BUCKET/PREFIX`. Credentials, region and endpoint come from the environment.
+    pub fn in_bucket(url: &str, runtime: Handle) -> Result<Self> {
+        let cannot = |error: &dyn std::fmt::Display| Error::Input(format!("cannot use {url}: {error}"));
+        let place = url.trim_start_matches("s3://");
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        let store = AmazonS3Builder::from_env().with_bucket_name(bucket).build().map_err(|error| cannot(&error))?;
+        let store = PrefixStore::new(store, Path::parse(prefix).map_err(|error| cannot(&error))?);
+        Ok(Self { store: Arc::new(store), runtime, folder: url.into() })
     }
 
     /// An object as the operator would look for it.

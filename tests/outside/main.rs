@@ -4,6 +4,7 @@ mod corrections;
 mod demo;
 mod durability;
 mod export;
+mod feeds;
 mod loading;
 mod memory;
 mod property;

@@ -57,9 +57,12 @@ fn one_of<T: Clone>(rng: &mut StdRng, choices: &[T]) -> T {
     choices.choose(rng).unwrap().clone()
 }
 
+fn seeds(first: u64, usually: u64) -> std::ops::Range<u64> {
+    first..first + std::env::var("TRUEUP_TEST_SEEDS").map_or(usually, |count| count.parse().must())
+}
+
 fn hold_to_the_model(subject: &Subject, first_seed: u64, is_cold: bool) {
-    let seeds = std::env::var("TRUEUP_TEST_SEEDS").map_or(2, |count| count.parse().must());
-    for seed in first_seed..first_seed + seeds {
+    for seed in seeds(first_seed, 2) {
         Trial::new(subject, seed, is_cold).run();
     }
 }
@@ -82,4 +85,14 @@ fn a_fleet_equals_the_model() {
 #[test]
 fn a_fleet_equals_the_model_with_all_state_cold() {
     hold_to_the_model(&fleet::SUBJECT, 4_000, true);
+}
+
+#[test]
+fn the_feeds_of_listings_sum_to_their_tables() {
+    seeds(5_000, 1).for_each(|seed| Trial::new(&listings::SUBJECT, seed, true).with_feeds().run());
+}
+
+#[test]
+fn the_feeds_of_a_fleet_sum_to_their_tables() {
+    seeds(6_000, 1).for_each(|seed| Trial::new(&fleet::SUBJECT, seed, false).with_feeds().run());
 }

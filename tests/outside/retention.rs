@@ -3,6 +3,7 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Value as Json, json};
 
+use crate::feeds::Sum;
 use crate::shop::{PIPELINE, TAKINGS};
 use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, lines};
 
@@ -169,4 +170,29 @@ fn figures_that_cannot_be_computed_again_are_not_lost_by_accident() {
     server.write("pipeline.toml", &changed);
     server.start(&["--force"]).must();
     assert_eq!(server.rows(TAKINGS), json!([[null, 10]]));
+}
+
+#[test]
+fn feeds_retract_nothing_that_expires() {
+    let tables = ["trip_events", "trip_sessions", "orders"];
+    let feeds = tables.map(|table| format!("\n[feed.{table}]")).concat();
+    let declare = |pipeline: String| pipeline.replace("id = [\"visit\"]", "") + &feeds;
+    let mut server = Trueup::serve(&declare(for_ever()), &[]);
+    server.post("visits", &[visit(60, "a", 1), visit(15, "b", 2)]);
+    server.post("orders", &[order(59, "a", 1), order(5, "b", 10)]);
+    let mut sums = tables.map(|_| Sum::default());
+    tables.iter().zip(&mut sums).for_each(|(table, sum)| sum.check(server.client(), table));
+
+    restart_with(&mut server, &declare(with_stream_retention()));
+    // The order moves from a visit that is past the line to one that is not.
+    server.post("visits", &[visit(6, "b", 3)]);
+    let mut rows = |table: usize| {
+        let (from, until) = (sums[table].epoch.take().unwrap(), server.client().sql("select 1").must().epoch);
+        let lines = server.client().get(&format!("/v1/feeds/{}?from={from}&until={until}", tables[table])).must();
+        let rows = lines.lines().map(|line| serde_json::from_str::<Json>(line).must());
+        Json::from_iter(rows.filter(|row| row["_end"].is_null()).map(|row| json!([row["_sign"], row["shop"]])))
+    };
+    assert_eq!(rows(0), json!([[-1, 2], [1, 3], [1, 3]]));
+    assert_eq!(rows(1), json!([[1, 3]]));
+    assert_eq!(rows(2), json!([]));
 }

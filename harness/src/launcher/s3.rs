@@ -56,6 +56,14 @@ impl S3Server {
         put(&self.filer, path, bytes)
     }
 
+    /// The name and the text of each object directly under `BUCKET/PREFIX`.
+    pub fn texts(&self, folder: &str) -> Result<Vec<(String, String)>> {
+        let request = self.filer.request(reqwest::Method::GET, &format!("/buckets/{folder}/?limit=10000"));
+        let listing: serde_json::Value = self.filer.call(request.header("Accept", "application/json"))?;
+        let paths = listing["Entries"].as_array().into_iter().flatten().filter_map(|entry| entry["FullPath"].as_str());
+        paths.map(|path| Ok((path.rsplit('/').next().unwrap_or(path).to_owned(), self.filer.get(path)?))).collect()
+    }
+
     /// The variables that aim a client at this server and at nothing else.
     pub fn environment(&self) -> [(&'static str, String); 6] {
         [

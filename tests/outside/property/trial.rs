@@ -14,6 +14,7 @@ use trueup_harness::launcher::{Receipt, files_under};
 use trueup_harness::model::Model;
 
 use super::{Subject, one_of};
+use crate::feeds::Sum;
 use crate::support::{Must, Trueup, flip_a_byte, lines, patiently};
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +72,8 @@ pub struct Trial<'a> {
     known: Vec<Event>,
     deliveries: Vec<Delivery>,
     posts: u64,
+    /// The declared feeds, and what they have given.
+    feeds: Vec<(String, Sum)>,
     /// A server may be away while it rebuilds a damaged cache, and at no other time.
     is_cache_damaged: bool,
 }
@@ -90,8 +93,19 @@ impl<'a> Trial<'a> {
             known: Vec::new(),
             deliveries: Vec::new(),
             posts: 0,
+            feeds: Vec::new(),
             is_cache_damaged: false,
         }
+    }
+
+    /// Declares a feed of every table, each of which must then sum to its table after every step.
+    pub fn with_feeds(mut self) -> Self {
+        let tables = self.model.tables();
+        let rollups = (self.subject.rollups)(&self.model, &tables).into_iter().map(|(name, _)| name.to_owned());
+        self.feeds = tables.keys().cloned().chain(rollups).map(|name| (name, Sum::default())).collect();
+        let declared: String = self.feeds.iter().map(|(name, _)| format!("\n[feed.{name}]")).collect();
+        self.server.write("pipeline.toml", self.subject.pipeline.to_owned() + &declared);
+        self
     }
 
     pub fn run(mut self) {
@@ -264,8 +278,12 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn compare(&self) {
+    fn compare(&mut self) {
         self.subject.compare(&self.model, |query| self.ask(|| self.server.client().sql(query)));
+        for (name, sum) in &mut self.feeds {
+            patiently(|| sum.catch_up(self.server.client(), name));
+            sum.assert_equals(self.server.client(), name);
+        }
     }
 }
 

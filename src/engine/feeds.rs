@@ -1,0 +1,214 @@
+//! Records what each step changes for the feeds and routes, before readers see the step.
+//!
+//! So every epoch that was ever visible is a point to resume from, and no checkpoint can pass the journal.
+//! Subscribers and sinks read only what is recorded, and their pace cannot matter to the engine.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::applier::closed;
+use super::changes::Change;
+use super::core::Core;
+use super::snapshot::{Reading, Snapshot};
+use super::{definition, feed_rows};
+use crate::pipeline::{Followed, Outlet, Pipeline};
+use crate::store::{Addition, Catalog, Delivered, Entry, Frame, Frames, Histories, History, Journal};
+use crate::{Error, Result};
+
+/// Changes outstay their retention by up to this part of it, so that histories are seldom written whole.
+const SLACK: i64 = 64;
+
+/// An outlet and what it has given.
+pub struct Recorded {
+    pub outlet: Arc<Outlet>,
+    pub history: Mutex<History>,
+    /// Why the history of a feed that is not declared has ended.
+    pub broken: Mutex<Option<Error>>,
+}
+
+impl Recorded {
+    fn new(outlet: Arc<Outlet>, history: History) -> Arc<Self> {
+        Arc::new(Self { outlet, history: history.into(), broken: Mutex::default() })
+    }
+
+    /// The epoch up to which its changes are due to be forgotten. What a sink has yet to take never is.
+    fn expired(&self, now: i64) -> Option<u64> {
+        let (history, retention) = (self.history.lock(), self.outlet.retention);
+        let taken = history.delivered.as_ref().map_or(0, |delivered| delivered.epoch);
+        let limit = if self.outlet.destination.is_some() { taken } else { u64::MAX };
+        history.older_than(now - retention - retention / SLACK, limit).and(history.older_than(now - retention, limit))
+    }
+}
+
+pub struct Feeds {
+    pub declared: Vec<Arc<Recorded>>,
+    /// The others, for as long as they have subscribers. Nothing durable names their packs.
+    undeclared: Mutex<Vec<Weak<Recorded>>>,
+    /// Held for every change to a declared history. `None` once it cannot be written.
+    journal: Mutex<Option<Journal>>,
+    /// Whether any history is from before this start, and so may lack the log's last commits.
+    pub are_resumed: bool,
+}
+
+impl Feeds {
+    /// Takes up the histories that still hold under `catalog`, and fences earlier writers of the journal.
+    pub fn open(mut journal: Journal, mut old: Histories, pipeline: &Pipeline, catalog: &Catalog) -> Result<Self> {
+        let (had_any, mut declared, mut kept) = (!old.is_empty(), Vec::new(), Histories::new());
+        let is_new_store = catalog.tables.values().all(|table| table.days.is_empty() && table.horizon.is_none());
+        for outlet in &pipeline.outlets {
+            let signature = definition::outlet_signature(pipeline, outlet, &catalog.definition);
+            let history = old.remove(&outlet.name).filter(|history| history.signature == signature);
+            kept.extend(history.clone().map(|history| (outlet.name.clone(), history)));
+            let has_row = matches!(outlet.table, Followed::Rollup(at) if pipeline.rollups[at].key_types.is_empty());
+            let floor = if is_new_store && !has_row { 0 } else { catalog.epoch };
+            declared.push(Recorded::new(Arc::clone(outlet), history.unwrap_or_else(|| History::new(signature, floor))));
+        }
+        let are_resumed = !kept.is_empty();
+        if had_any {
+            // New histories are not written until the others have caught up with them.
+            journal.write(journal.epoch(), &Entry::Whole(kept))?;
+        }
+        Ok(Self { declared, undeclared: Mutex::default(), journal: Some(journal).into(), are_resumed })
+    }
+
+    /// The history of a table that has no declared feed. It starts with the first step after this call.
+    pub fn undeclared(&self, outlet: Outlet) -> Arc<Recorded> {
+        let mut all = self.undeclared.lock();
+        all.retain(|feed| feed.upgrade().is_some_and(|feed| feed.broken.lock().is_none()));
+        all.iter().filter_map(Weak::upgrade).find(|feed| feed.outlet.name == outlet.name).unwrap_or_else(|| {
+            let feed = Recorded::new(Arc::new(outlet), History::new(String::new(), 0));
+            all.push(Arc::downgrade(&feed));
+            feed
+        })
+    }
+
+    fn subscribed(&self) -> Vec<Arc<Recorded>> {
+        self.undeclared.lock().iter().filter_map(Weak::upgrade).filter(|feed| feed.broken.lock().is_none()).collect()
+    }
+
+    fn histories(&self) -> Histories {
+        self.declared.iter().map(|feed| (feed.outlet.name.clone(), feed.history.lock().clone())).collect()
+    }
+
+    pub fn close(&self) {
+        self.journal.lock().take();
+    }
+}
+
+/// The frames that each of `feeds` gains. Those that follow one table share the work.
+fn additions(change: &Change, feeds: &[Arc<Recorded>]) -> Result<Vec<Frames>> {
+    let (epoch, files) = (change.after.snapshot.catalog.epoch, &change.after.core.files);
+    let mut additions: Vec<_> = feeds.iter().map(|feed| Addition::to(&feed.history.lock().frames)).collect();
+    let mut tables: BTreeMap<Followed, Vec<_>> = BTreeMap::new();
+    for (index, feed) in feeds.iter().enumerate() {
+        tables.entry(feed.outlet.table).or_default().push((index, Arc::clone(&feed.outlet)));
+    }
+    for (table, outlets) in tables {
+        let work = move |piece| {
+            let mut frames = Vec::new();
+            for (index, outlet) in &outlets {
+                if let Some(rows) = feed_rows::of_piece(outlet, epoch, &piece, false)? {
+                    frames.push((*index, Frame::new(epoch, &rows)?));
+                }
+            }
+            Ok(frames)
+        };
+        change.of(table, work, |frames| {
+            frames.into_iter().try_for_each(|(index, frame)| {
+                additions[index].push(frame, files, || feeds[index].history.lock().frames.loose.clone())
+            })
+        })?;
+    }
+    Ok(additions.into_iter().map(Addition::finish).collect())
+}
+
+impl Core {
+    /// Changes the journal and the histories together. A failure stops the engine, since the write may have happened.
+    fn with_journal(&self, change: impl FnOnce(&mut Journal) -> Result<()>) -> Result<()> {
+        let mut held = self.feeds.journal.lock();
+        let journal = held.as_mut().ok_or_else(closed)?;
+        let mut changed = change(journal);
+        if changed.is_ok() && journal.is_long() {
+            changed = journal.write(journal.epoch(), &Entry::Whole(self.feeds.histories()));
+        }
+        changed.map_err(|error| {
+            *held = None;
+            self.failure.raise(error)
+        })
+    }
+
+    /// Records what one step changed. `switched` says that it was a correction or an undo.
+    pub fn record_step(self: &Arc<Self>, before: &Arc<Snapshot>, after: &Arc<Snapshot>, switched: bool) -> Result<()> {
+        let (epoch, subscribed) = (after.catalog.epoch, self.feeds.subscribed());
+        if before.catalog.epoch == epoch || self.feeds.declared.is_empty() && subscribed.is_empty() {
+            return Ok(());
+        }
+        let reading = |snapshot: &Arc<Snapshot>| Reading::new(self, Arc::clone(snapshot));
+        let change = Change { before: Some(reading(before)), after: reading(after), times: i64::MIN..=i64::MAX };
+        for feed in subscribed {
+            match additions(&change, std::slice::from_ref(&feed)) {
+                Ok(mut added) => feed.history.lock().frames.extend(added.remove(0)),
+                Err(error) => *feed.broken.lock() = Some(error),
+            }
+        }
+        let mut feeds = self.feeds.declared.clone();
+        feeds.retain(|feed| feed.history.lock().floor < epoch);
+        let added = feeds.iter().zip(additions(&change, &feeds)?).filter(|(_, frames)| !frames.is_empty());
+        let added: Vec<_> = added.collect();
+        // Recovery reads the rows as they were at the journal's epoch, and those that a switch drops will be deleted.
+        if feeds.is_empty() || added.is_empty() && !switched {
+            return Ok(());
+        }
+        self.with_journal(|journal| {
+            let named = added.iter().map(|(feed, frames)| (feed.outlet.name.clone(), frames.clone()));
+            journal.write(epoch, &Entry::Added(named.collect()))?;
+            added.into_iter().for_each(|(feed, frames)| feed.history.lock().frames.extend(frames));
+            Ok(())
+        })
+    }
+
+    /// Records every step from now on. All histories have caught up with `epoch`.
+    pub fn start_recording(self: &Arc<Self>, epoch: u64) -> Result<()> {
+        if !self.feeds.declared.is_empty() {
+            self.with_journal(|journal| journal.write(epoch, &Entry::Whole(self.feeds.histories())))?;
+        }
+        let core = Arc::downgrade(self);
+        self.applier.observe(Box::new(move |before, after, switched| {
+            core.upgrade().ok_or_else(closed)?.record_step(before, after, switched)
+        }));
+        Ok(())
+    }
+
+    pub fn note_delivery(&self, feed: &Recorded, delivered: Delivered) -> Result<()> {
+        self.with_journal(|journal| {
+            journal.write(journal.epoch(), &Entry::Delivered(feed.outlet.name.clone(), delivered.clone()))?;
+            feed.history.lock().delivered = Some(delivered);
+            Ok(())
+        })
+    }
+
+    /// Forgets the changes that are past their retention.
+    pub fn expire_changes(&self) -> Result<()> {
+        let now = chrono::Utc::now().timestamp_micros();
+        let due = |feeds: Vec<Arc<Recorded>>| -> Vec<_> {
+            feeds.into_iter().filter_map(|feed| Some((feed.expired(now)?, feed))).collect()
+        };
+        due(self.feeds.subscribed()).iter().for_each(|(epoch, feed)| feed.history.lock().forget_until(*epoch));
+        let due = due(self.feeds.declared.clone());
+        if due.is_empty() {
+            return Ok(());
+        }
+        self.with_journal(|journal| {
+            // Their packs stay in use until the journal no longer names them.
+            let mut histories = self.feeds.histories();
+            for (epoch, feed) in &due {
+                histories.entry(feed.outlet.name.clone()).and_modify(|history| history.forget_until(*epoch));
+            }
+            journal.write(journal.epoch(), &Entry::Whole(histories))?;
+            due.iter().for_each(|(epoch, feed)| feed.history.lock().forget_until(*epoch));
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! One key of a session, read straight from its arrangement.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use trueup_dataflows::Arrangement;
+
+use super::changes::SessionRows;
+use super::snapshot::Reading;
+use crate::cluster::session_key;
+use crate::pipeline::Followed;
+use crate::sql::unknown;
+use crate::{Error, Result, codec};
+
+const MOST_EVENTS: usize = 100_000;
+
+/// All that a session has under one key.
+pub struct Found {
+    pub epoch: u64,
+    /// The key's rows of `NAME_sessions`, in order.
+    pub sessions: RecordBatch,
+    /// Its rows of `NAME_events`: the roots, and then each follower's, all in order.
+    pub events: RecordBatch,
+}
+
+impl Reading {
+    /// A column of one value for each part of a session's key, from the texts of those values.
+    fn key_columns(&self, session: usize, texts: &BTreeMap<String, String>) -> Result<Vec<ArrayRef>> {
+        let session = &self.core.pipeline.sessions[session];
+        let root = &session.members[0];
+        let stream = &self.core.pipeline.streams[root.stream];
+        let names: Vec<_> = root.key.iter().map(|&column| stream.columns[column].name.as_str()).collect();
+        if texts.len() != names.len() || !names.iter().all(|name| texts.contains_key(*name)) {
+            let (name, names) = (&session.name, names.join("`, `"));
+            return Err(Error::Input(format!("the key of `{name}` is `{names}`: give a value for each, and no other")));
+        }
+        let strictly = CastOptions { safe: false, ..CastOptions::default() };
+        let read = |(&column, name): (&usize, &str)| {
+            let (text, kind) = (texts[name].as_str(), stream.columns[column].kind);
+            cast_with_options(&StringArray::from(vec![text]), stream.schema.field(column).data_type(), &strictly)
+                .map_err(|_| Error::Input(format!("`{name}` is of type {kind}, and {text:?} is not")))
+        };
+        root.key.iter().zip(names).map(read).collect()
+    }
+
+    pub fn look_up(&self, name: &str, key: &BTreeMap<String, String>) -> Result<Found> {
+        let pipeline = &self.core.pipeline;
+        let names = || pipeline.sessions.iter().map(|session| session.name.as_str());
+        let session = names().position(|other| other == name);
+        let session = session.ok_or_else(|| Error::NotFound(unknown("session", name, names())))?;
+        let (key, mut encoded) = (self.key_columns(session, key)?, codec::Rows::default());
+        encoded.encode(None, &key.iter().collect::<Vec<_>>(), 1)?;
+        let hash = session_key(encoded.iter().next().unwrap_or_default(), self.core.seed);
+
+        let stored = self.snapshot.view.at_keys(self.number(Arrangement::Session(session)), &[(hash >> 64) as u64])?;
+        let rows = SessionRows { reading: self, session, key: Some(&key) };
+        let mut events = rows.events(stored.as_ref());
+        events.retain(|(other, ..)| *other == hash);
+        if events.len() > MOST_EVENTS {
+            let (count, table) = (events.len(), pipeline.sessions[session].events_table());
+            return Err(Error::TooLarge(format!(
+                "this key has {count} events, and a look-up gives at most {MOST_EVENTS}: query `{table}` for them"
+            )));
+        }
+        Ok(Found {
+            epoch: self.snapshot.catalog.epoch,
+            sessions: rows.session_rows(&pipeline.schema_of(Followed::Sessions(session)), &rows.tally(&events))?.batch,
+            events: rows.event_rows(&pipeline.schema_of(Followed::Events(session)), &events)?.batch,
+        })
+    }
+}
