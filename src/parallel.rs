@@ -128,6 +128,14 @@ impl<K: PartialEq> Drop for Claim<K> {
     }
 }
 
+/// Does two things at once.
+pub fn both<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+    })
+}
+
 /// Starts a named thread.
 pub fn spawn<T: Send + 'static>(
     name: &str,

@@ -65,7 +65,8 @@ pub fn date(day: i32) -> NaiveDate {
 
 impl Core {
     pub fn ordered<T: Send + 'static>(&self) -> Ordered<T> {
-        Ordered::new(&self.runtime, self.budget.threads)
+        // One more than the cores, since results are taken in order and a task may end before its turn.
+        Ordered::new(&self.runtime, self.budget.threads + 1)
     }
 
     pub fn stream_name(&self, stream: usize) -> &str {

@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use super::core::Core;
 use crate::Result;
 use crate::error::local_fault;
+use crate::parallel::both;
 use crate::spool::Spool;
 use crate::store::{Day, Ids, Rows, fingerprints};
 
@@ -37,7 +38,10 @@ struct Table {
 
 impl Table {
     fn new(mut entries: Vec<Entry>) -> Self {
-        entries.sort_unstable_by_key(|entry| entry[0]);
+        if let Some(middle) = entries.len().checked_sub(1).map(|last| last / 2) {
+            let (low, _, high) = entries.select_nth_unstable_by_key(middle, |entry| entry[0]);
+            both(|| low.sort_unstable_by_key(|entry| entry[0]), || high.sort_unstable_by_key(|entry| entry[0]));
+        }
         entries.chunk_by_mut(|a, b| a[0] == b[0]).filter(|alike| alike.len() > 1).for_each(<[Entry]>::sort_unstable);
         let ranges = entries.len() / 2 + 1;
         let mut directory = vec![0_u32; ranges + 1];

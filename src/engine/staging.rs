@@ -15,7 +15,7 @@ use super::pieces::{Heap, Shelf, checksum};
 use super::snapshot::{Reading, Snapshot};
 use super::write::Turn;
 use crate::cluster::{Command, Feed};
-use crate::parallel::Claim;
+use crate::parallel::{Claim, both};
 use crate::store::{Action, Catalog, Change, Copy, Day, Ids, Job, Rows, Segment, StreamChange};
 use crate::{Error, Result};
 
@@ -66,8 +66,9 @@ impl Staging {
     /// Releases the staged rows, checks them on every worker, and works out what a switch would change.
     fn prepare(self, streams: Vec<StreamChange>, removed: &Ids, plan: Plan) -> Result<Prepared> {
         let reading = Reading::new(&self.core, self.core.release_staged()?);
-        reading.snapshot.view.verify_staged()?;
-        let change = Change { streams, unmatched: reading.unmatched(removed)?, rollups: reading.rollup_changes()? };
+        let verified = || reading.snapshot.view.verify_staged().and_then(|()| reading.rollup_changes());
+        let (rollups, unmatched) = both(verified, || reading.unmatched(removed));
+        let change = Change { streams, unmatched: unmatched?, rollups: rollups? };
         Ok(Prepared { staging: self, change, plan })
     }
 }
@@ -106,11 +107,12 @@ impl Additions {
         Ok((self.staging.days[place].1, &self.offered[place]))
     }
 
-    fn add(&self, stream: usize, rows: RecordBatch) -> Result<()> {
+    /// `known` is the rows' checksum, if that is at hand.
+    fn add(&self, stream: usize, rows: RecordBatch, known: Option<u64>) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        let checksum = checksum(&rows)?;
+        let checksum = known.map_or_else(|| checksum(&rows), Ok)?;
         self.of(stream)?.1.lock().gathering.absorb(Heap::of(rows, checksum));
         self.write(stream, self.staging.core.budget.group_bytes)
     }
@@ -156,7 +158,8 @@ impl StagedDay {
             offered.rows += rows.num_rows() as u64;
             offered.checksum = offered.checksum.wrapping_add(checksum);
         }
-        self.additions.add(stream, new)
+        let known = (new.num_rows() == rows.num_rows()).then_some(checksum);
+        self.additions.add(stream, new, known)
     }
 
     /// Retracts the rows that were not offered, and verifies that the staged day is the one that was read.
@@ -164,8 +167,10 @@ impl StagedDay {
         let Self { additions, matching } = self;
         let core = Arc::clone(&additions.staging.core);
         let streams: Vec<usize> = additions.staging.days.iter().map(|day| day.0).collect();
-        let removed = matching.finish(&streams, |stream, rows| additions.add(stream, rows))?;
-        streams.iter().try_for_each(|&stream| additions.write(stream, 0))?;
+        let write_all = || streams.iter().try_for_each(|&stream| additions.write(stream, 0));
+        let finish = || matching.finish(&streams, |stream, rows| additions.add(stream, rows, None));
+        let (removed, written) = both(|| finish().and_then(|removed| write_all().map(|()| removed)), write_all);
+        let removed = written.and(removed)?;
 
         let Additions { staging, offered } = additions;
         let (mut changes, mut copies) = (Vec::new(), Vec::new());
