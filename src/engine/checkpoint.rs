@@ -15,7 +15,7 @@ use crate::cluster::Command;
 use crate::store::{Catalog, Checkpoint, Receipt, StoredFile};
 
 /// A checkpoint is due after so much. These bound the time that a restart takes.
-const MOST_ROWS: u64 = 16 << 20;
+const MOST_ROWS: u64 = 8_000_000;
 const MOST_COMMITS: u64 = 4096;
 const MOST_TAILS: u64 = 4096;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
