@@ -3,3 +3,4 @@
 mod dice;
 mod line;
 pub mod listings;
+pub mod yahoo;
