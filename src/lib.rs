@@ -59,6 +59,8 @@ mod engine;
 mod error;
 mod parallel;
 mod pipeline;
+#[allow(dead_code)]
+mod postgres;
 mod query;
 mod server;
 mod sinks;

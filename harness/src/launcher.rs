@@ -3,6 +3,7 @@
 mod client;
 mod group;
 mod kafka;
+mod postgres;
 mod s3;
 
 use std::fs;
@@ -16,6 +17,7 @@ use tempfile::TempDir;
 pub use client::{Answer, Client, Receipt};
 pub use group::{MemoryWatch, ProcessGroup};
 pub use kafka::{KafkaBroker, TopicWriter};
+pub use postgres::PostgresServer;
 pub use s3::S3Server;
 
 use crate::{Error, Result};
@@ -158,6 +160,16 @@ impl Server {
 /// A port on loopback that was free a moment ago.
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+/// Runs a program that must succeed, and returns its standard output.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    Err(Error::Ended { status: output.status, log })
 }
 
 /// Calls `poll` until it gives a value, or gives up after a long while.

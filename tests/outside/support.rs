@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
-use trueup_harness::launcher::{KafkaBroker, Receipt, S3Server, Server, files_under, wait_for};
+use trueup_harness::launcher::{KafkaBroker, PostgresServer, Receipt, S3Server, Server, files_under, wait_for};
 use trueup_harness::{Error, Result};
 
 pub const TWO_PROCESSES: &[&str] = &["--processes", "2", "--workers", "1"];
@@ -148,6 +148,12 @@ fn has(tool: &str, is_installed: bool) -> bool {
 pub fn kafka_broker() -> Option<KafkaBroker> {
     has("`java` (17 or later) and `mvn`", KafkaBroker::is_installed())
         .then(|| KafkaBroker::start(Path::new(env!("CARGO_TARGET_TMPDIR"))).must())
+}
+
+#[allow(dead_code)]
+pub fn postgres_server() -> Option<PostgresServer> {
+    has("Postgres's `initdb`, `postgres` and `psql`, and `openssl`", PostgresServer::is_installed())
+        .then(|| PostgresServer::start().must())
 }
 
 pub fn s3_server() -> Option<S3Server> {

@@ -40,8 +40,12 @@ impl ProcessGroup {
 
     /// Sends SIGTERM to the leader alone, and waits for it and then for the rest.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
-        kill_process(self.id(), Signal::TERM).map_err(std::io::Error::from)?;
-        let status = wait_for("an exit after SIGTERM", || Ok(self.leader.try_wait()?))?;
+        self.stop_with(Signal::TERM)
+    }
+
+    pub(super) fn stop_with(&mut self, signal: Signal) -> Result<ExitStatus> {
+        kill_process(self.id(), signal).map_err(std::io::Error::from)?;
+        let status = wait_for("an exit after a signal", || Ok(self.leader.try_wait()?))?;
         self.wait_until_empty()?;
         Ok(status)
     }

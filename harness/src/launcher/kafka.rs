@@ -18,8 +18,8 @@ use trueup_datasets::listings::{PIPELINE, Stream};
 
 pub use writer::TopicWriter;
 
-use super::{PATIENCE, ProcessGroup, free_port, wait_for};
-use crate::{Error, Result};
+use super::{PATIENCE, ProcessGroup, free_port, output_of, wait_for};
+use crate::Result;
 
 const POM: &str = include_str!("kafka/pom.xml");
 /// The version that the POM names.
@@ -78,7 +78,7 @@ impl KafkaBroker {
         fs::write(folder.path().join("server.properties"), settings)?;
         let mut broker = Self { group: None, folder, jars: fetch(cache)?, port, sasl_port };
         let mut format = broker.java("kafka.tools.StorageTool");
-        run(format.args(["format", "--config", "server.properties", "--cluster-id", CLUSTER_ID]))?;
+        output_of(format.args(["format", "--config", "server.properties", "--cluster-id", CLUSTER_ID]))?;
         broker.restart().map(|()| broker)
     }
 
@@ -186,12 +186,6 @@ fn changed(topics: KafkaResult<Vec<TopicResult>>) -> Result<()> {
     Ok(topics?.into_iter().try_for_each(|topic| topic.map(drop).map_err(|(_, code)| KafkaError::AdminOp(code)))?)
 }
 
-fn run(command: &mut Command) -> Result<()> {
-    let output = command.output()?;
-    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    if output.status.success() { Ok(()) } else { Err(Error::Ended { status: output.status, log }) }
-}
-
 /// The folder of Kafka's libraries. It appears whole or not at all.
 fn fetch(cache: &Path) -> Result<PathBuf> {
     fs::create_dir_all(cache)?;
@@ -201,7 +195,7 @@ fn fetch(cache: &Path) -> Result<PathBuf> {
         let work = tempfile::tempdir_in(cache)?;
         fs::write(work.path().join("pom.xml"), POM)?;
         let goal = ["--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"];
-        run(Command::new("mvn").args(goal).current_dir(work.path()))?;
+        output_of(Command::new("mvn").args(goal).current_dir(work.path()))?;
         fs::rename(work.path().join("jars"), &jars)?;
     }
     Ok(jars)
