@@ -17,6 +17,7 @@ mod definition;
 mod delivery;
 mod feed_rows;
 mod feeds;
+mod generation;
 mod intake;
 mod ledger;
 mod lookup;
@@ -42,7 +43,6 @@ use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use chrono::NaiveDate;
 use parking_lot::Mutex;
@@ -57,13 +57,12 @@ pub(crate) use staging::{Prepared, StagedDay};
 pub(crate) use subscription::{Start, Subscription};
 pub use write::{Once, Written};
 
-use self::core::Core;
-use self::delivery::Deliveries;
+use self::generation::Generation;
 use self::snapshot::Reading;
 use crate::cluster::Command;
 use crate::decode::Origin;
 use crate::pipeline::Pipeline;
-use crate::query::{Answer, Queries};
+use crate::query::Answer;
 use crate::sql::Zone;
 use crate::store::{Action, Job};
 use crate::{Error, Result, parallel};
@@ -97,14 +96,13 @@ impl Options {
 
 /// A running pipeline. Clones share it, and every method blocks.
 #[derive(Clone)]
-pub struct Engine(Arc<Running>);
+pub struct Engine(Arc<Running>, Option<Arc<Generation>>);
 
 struct Running {
-    core: Arc<Core>,
-    queries: Arc<Queries>,
-    deliveries: Deliveries,
+    current: Mutex<Arc<Generation>>,
     uploads: PathBuf,
-    keeper: Mutex<Option<JoinHandle<()>>>,
+    scratch: PathBuf,
+    handle: Handle,
     runtime: Option<Runtime>,
     lock: File,
 }
@@ -146,8 +144,6 @@ impl Engine {
             .build();
         let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
         let (pipeline, handle) = (Arc::new(pipeline), runtime.handle().clone());
-        let spill = cache.join(core::SCRATCH);
-        let queries = Queries::new(Arc::clone(&pipeline), handle.clone(), budget.query_bytes, &spill, budget.threads)?;
         let open = || recovery::open(Arc::clone(&pipeline), &data, &cache, budget, options.force, handle.clone());
         let core = open().or_else(|error| {
             if !error.is_retryable() {
@@ -158,67 +154,62 @@ impl Engine {
             _ = std::fs::remove_dir_all(cache.join(core::RUNS));
             open()
         })?;
-        let queries = Arc::new(queries);
-        let deliveries = Deliveries::start(&core, &queries).inspect_err(|_| core.stop())?;
-        let running = Running {
-            core: Arc::clone(&core),
-            queries,
-            deliveries,
-            uploads,
-            keeper: Mutex::default(),
-            runtime: Some(runtime),
-            lock,
-        };
-        *running.keeper.lock() = Some(parallel::spawn("keeper", move || core.keep_house())?);
-        Ok(Self(Arc::new(running)))
+        let (current, scratch) = (Generation::start(core)?.into(), cache.join(core::SCRATCH));
+        let running = Running { current, uploads, scratch, handle, runtime: Some(runtime), lock };
+        Ok(Self(Arc::new(running), None))
     }
 
-    pub fn pipeline(&self) -> &Arc<Pipeline> {
-        &self.0.core.pipeline
+    /// The pipeline as it is now.
+    pub fn pipeline(&self) -> Arc<Pipeline> {
+        Arc::clone(&self.core().pipeline)
     }
 
     /// Adds the rows of `input` to a stream, and returns when they are durable and visible.
     ///
     /// Rows that cannot be read go to `system.rejected` and are counted in the answer.
     pub fn write(&self, stream: &str, origin: Origin, once: Once, input: impl Read) -> Result<Written> {
-        self.0.core.write(self.pipeline().stream(stream)?, origin, &once, input)
+        let core = self.core();
+        core.write(core.pipeline.stream(stream)?, origin, &once, input)
     }
 
     /// Runs read-only SQL at the latest epoch.
     pub fn query(&self, sql: &str) -> Result<Answer> {
-        self.0.core.failure.check()?;
-        self.0.queries.run(Arc::new(Reading::new(&self.0.core, self.0.core.applier.snapshot())), sql)
+        let now = self.generation();
+        now.core.failure.check()?;
+        now.queries.run(Arc::new(Reading::new(&now.core, now.core.applier.snapshot())), sql)
     }
 
     /// The rows of one key of a session, without planning a query. `key` has the text of each column's value.
     pub fn look_up(&self, session: &str, key: &BTreeMap<String, String>) -> Result<Found> {
-        self.0.core.failure.check()?;
-        Reading::new(&self.0.core, self.0.core.applier.snapshot()).look_up(session, key)
+        let core = self.core();
+        core.failure.check()?;
+        Reading::new(&core, core.applier.snapshot()).look_up(session, key)
     }
 
     /// Follows the changes of a table or a route.
     pub(crate) fn subscribe(&self, name: &str, start: Start) -> Result<Subscription> {
-        Subscription::new(&self.0.core, &self.0.queries, name, start)
+        let now = self.generation();
+        Subscription::new(&now.core, &now.queries, name, start)
     }
 
     /// The declared feeds and routes.
     pub(crate) fn feeds(&self) -> Vec<FeedStatus> {
-        self.0.deliveries.statuses()
+        self.generation().deliveries.statuses()
     }
 
     /// Sends the stored rows with these times through a route again.
     pub(crate) fn replay(&self, route: &str, times: RangeInclusive<i64>) -> Result<Replayed> {
-        self.0.deliveries.replay(route, times)
+        self.generation().deliveries.replay(route, times)
     }
 
     /// The latest epoch that queries see.
     pub fn epoch(&self) -> u64 {
-        self.0.core.applier.snapshot().catalog.epoch
+        self.core().applier.snapshot().catalog.epoch
     }
 
     /// Brings every accepted row into Parquet and deletes the log before it. Returns the epoch.
     pub fn checkpoint(&self) -> Result<u64> {
-        self.0.core.checkpoint()
+        self.core().checkpoint()
     }
 
     /// Checkpoints and stops. Dropping the last clone also stops, and leaves the log for the next start.
@@ -231,12 +222,12 @@ impl Engine {
     /// Waits until the engine cannot go on, or is closed. After a [retryable](Error::is_retryable) failure,
     /// opening it again recovers.
     pub fn wait_for_failure(&self) -> Option<Error> {
-        self.0.core.failure.wait()
+        self.core().failure.wait()
     }
 
     /// A local folder for temporary files, emptied at every start.
     pub(crate) fn scratch(&self) -> &Path {
-        &self.0.core.scratch
+        &self.0.scratch
     }
 
     /// A local folder that survives restarts.
@@ -244,64 +235,62 @@ impl Engine {
         &self.0.uploads
     }
 
-    pub(crate) fn zone(&self) -> &Zone {
-        &self.0.core.zone
+    pub(crate) fn zone(&self) -> Zone {
+        self.core().zone.clone()
     }
 
     /// This process's budget, in bytes.
     pub(crate) fn memory(&self) -> usize {
-        self.0.core.budget.memory
+        self.core().budget.memory
     }
 
     /// How many things are worth doing at once.
     pub(crate) fn threads(&self) -> usize {
-        self.0.core.budget.threads
+        self.core().budget.threads
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
-        &self.0.core.runtime
+        &self.0.handle
     }
 
     /// Oldest first.
     pub(crate) fn jobs(&self) -> Vec<Arc<Job>> {
-        self.0.core.applier.snapshot().catalog.jobs.to_vec()
+        self.core().applier.snapshot().catalog.jobs.to_vec()
     }
 
     /// Inserts or replaces a job, durably.
     pub(crate) fn save_job(&self, job: Job) -> Result<()> {
-        let visible = self.0.core.ledger.lock().commit(vec![Action::Job(Arc::new(job))], Command::None)?;
+        let visible = self.core().ledger.lock().commit(vec![Action::Job(Arc::new(job))], Command::None)?;
         visible.wait().map(drop)
     }
 
     /// The days of which a correction has a copy.
     pub(crate) fn active_days(&self, correction: &str) -> Vec<NaiveDate> {
-        self.0.core.applier.snapshot().catalog.days_of(correction).into_iter().map(core::date).collect()
+        self.core().applier.snapshot().catalog.days_of(correction).into_iter().map(core::date).collect()
     }
 
     /// Starts to replace a day of some streams. One correction is staged at a time.
     pub(crate) fn stage_day(&self, day: NaiveDate, streams: &[usize]) -> Result<StagedDay> {
-        StagedDay::begin(&self.0.core, day.to_epoch_days(), streams)
+        StagedDay::begin(&self.core(), day.to_epoch_days(), streams)
     }
 
     /// Stages taking back all the days of a correction.
     pub(crate) fn stage_undo(&self, correction: &str) -> Result<Prepared> {
-        staging::undo(&self.0.core, correction)
+        staging::undo(&self.core(), correction)
     }
 
     /// Forgets the copies that newer corrections have replaced, so that their rows can be deleted. An undo then
     /// goes back to the live rows. Returns how many days of streams had such copies.
     pub fn purge(&self) -> Result<usize> {
-        let days = staging::purge(&self.0.core)?;
+        let days = staging::purge(&self.core())?;
         self.checkpoint().map(|_| days)
     }
 }
 
 impl Running {
     fn stop(&self) {
-        self.core.failure.close();
-        _ = self.keeper.lock().take().map(JoinHandle::join);
-        self.deliveries.wait();
-        self.core.stop();
+        let current = Arc::clone(&self.current.lock());
+        current.stop();
         _ = self.lock.unlock();
     }
 }

@@ -62,7 +62,7 @@ impl Sources {
     /// Fails if a setting is wrong. A broker or a folder that is not there shows in `system.sources`, and is
     /// waited for. Start only one on an engine.
     pub fn start(engine: &Engine) -> Result<Self> {
-        let (running, ended) = crossbeam_channel::bounded(0);
+        let (engine, (running, ended)) = (engine.pinned(), crossbeam_channel::bounded(0));
         let sources = Self { controls: Mutex::default(), ended };
         let post = |stream, kind, name: &str| {
             let (report, (sender, orders)) = (engine.enlist_source(stream, kind, name), crossbeam_channel::unbounded());
@@ -73,7 +73,7 @@ impl Sources {
             let running = running.clone();
             parallel::spawn(name, move || (work(), drop(running))).map(drop)
         };
-        let (pipeline, mut earlier) = (engine.pipeline(), Vec::new());
+        let (pipeline, mut earlier) = (&engine.pipeline(), Vec::new());
         for name in pipeline.stream_names() {
             let stream = pipeline.stream(name)?;
             if let Some(settings) = &pipeline.streams[stream].kafka {

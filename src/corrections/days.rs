@@ -129,7 +129,7 @@ fn check_size(
         return Ok(());
     }
     let refuse = |why: String| Err(Error::Refused(format!("{why}; if that is meant, add --force")));
-    let name = |stream: usize| &engine.pipeline().streams[stream].name;
+    let name = |stream: usize| engine.pipeline().streams[stream].name.clone();
     if let Some(&stream) = streams.iter().find(|&&stream| counts.keys().all(|&(counted, _)| counted != stream)) {
         return refuse(format!("the copy of {} is empty, and would leave its days with no rows", name(stream)));
     }

@@ -39,7 +39,7 @@ pub(super) enum Content {
 
 impl Inputs {
     pub fn find(queue: &Queue, ticket: &Ticket, correction: &Correction) -> Result<Self> {
-        let pipeline = queue.engine.pipeline();
+        let pipeline = &queue.engine.pipeline();
         let mut found = Self { inputs: Vec::new(), streams: Vec::new(), downloads: Vec::new() };
         let is_resumed = ticket.job.lock().attempts > 1;
         found.add_uploads(queue, correction, is_resumed)?;
@@ -136,7 +136,7 @@ fn local_files(
     place: &Path,
     shown: impl Fn(&str) -> String,
 ) -> Result<Vec<Input>> {
-    let pipeline = queue.engine.pipeline();
+    let pipeline = &queue.engine.pipeline();
     let streams: Vec<String> = pipeline.stream_names().into_iter().map(str::to_owned).collect();
     let argument = stream.map_or_else(String::new, |stream| format!("{stream}=")) + &place.to_string_lossy();
     let refused = |error: Error| Error::Refused(shown(&error.to_string()));

@@ -72,7 +72,7 @@ impl Queue {
         let uploads = correction.uploads();
         self.uploads.claim(&uploads)?;
         let submit = || {
-            correction.check(self.engine.pipeline())?;
+            correction.check(&self.engine.pipeline())?;
             for from in &correction.from {
                 self.allowed.resolve(split_stream(from, &self.engine.pipeline().stream_names()).1)?;
             }

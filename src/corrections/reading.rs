@@ -90,7 +90,7 @@ impl<F: Fn(usize, NaiveDate, RecordBatch) -> Result<()>> Pass<'_, F> {
                 let Input { stream, origin, .. } = cursor.input;
                 let decoded = match piece {
                     Piece::Block(block) => block.decode()?,
-                    Piece::Batch(batch) => decode_batch(self.engine.pipeline(), *stream, &origin.name, &batch)?,
+                    Piece::Batch(batch) => decode_batch(&self.engine.pipeline(), *stream, &origin.name, &batch)?,
                 };
                 self.accept(cursor, decoded)?;
             }
@@ -211,7 +211,7 @@ impl Cursor<'_> {
     fn reader(&self, engine: &Engine, path: &Path) -> Result<Reader<File>> {
         let Input { stream, origin, .. } = self.input;
         let file = File::open(path).map_err(|error| Error::Input(format!("cannot read {}: {error}", origin.name)))?;
-        Reader::open_file(engine.pipeline(), *stream, origin.clone(), file, engine.scratch())
+        Reader::open_file(&engine.pipeline(), *stream, origin.clone(), file, engine.scratch())
     }
 
     /// What can only be told of an input once all of it is read.

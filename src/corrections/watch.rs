@@ -80,7 +80,7 @@ impl Watched {
         found.sort();
         let mut outcome = Ok(());
         for (day, folder, mark) in found {
-            if self.marks.get(&folder) != Some(&mark) && has_ended(queue.engine.pipeline(), day) {
+            if self.marks.get(&folder) != Some(&mark) && has_ended(&queue.engine.pipeline(), day) {
                 match self.take_up(queue, taken, day, &folder) {
                     Ok(()) => drop(self.marks.insert(folder, mark)),
                     Err(error) => outcome = outcome.and(Err(error)),

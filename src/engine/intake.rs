@@ -13,29 +13,29 @@ use crate::parallel::Ordered;
 use crate::store::Action;
 
 /// After an error, what was pushed since the last flush may have been committed up to any block.
-pub struct Intake<'a> {
-    core: &'a Arc<Core>,
+pub struct Intake {
+    core: Arc<Core>,
     stream: usize,
     /// What rows that are past retention are said to come from.
     origin: Arc<str>,
     decoding: Ordered<(Group, Vec<Action>)>,
-    writer: Writer<'a>,
+    writer: Writer,
 }
 
 impl Engine {
-    pub(crate) fn intake(&self, stream: usize, origin: &str) -> Intake<'_> {
-        let core = &self.0.core;
+    pub(crate) fn intake(&self, stream: usize, origin: &str) -> Intake {
+        let core = self.core();
         Intake {
-            core,
             stream,
             origin: origin.into(),
             decoding: core.ordered(),
-            writer: Writer::new(core, stream, None),
+            writer: Writer::new(&core, stream, None),
+            core,
         }
     }
 }
 
-impl Intake<'_> {
+impl Intake {
     /// Adds a block behind which more are waiting. It holds room that others need, so flush before any long wait.
     pub fn push(
         &mut self,
@@ -43,7 +43,7 @@ impl Intake<'_> {
         actions: Vec<Action>,
     ) -> Result<()> {
         self.writer.reserve();
-        let (core, stream, origin) = (Arc::clone(self.core), self.stream, Arc::clone(&self.origin));
+        let (core, stream, origin) = (Arc::clone(&self.core), self.stream, Arc::clone(&self.origin));
         match self.decoding.push(move || Ok((core.group_all(stream, &origin, decode()?)?, actions)))? {
             Some((group, actions)) => self.writer.gather(group, actions),
             None => Ok(()),
@@ -57,7 +57,7 @@ impl Intake<'_> {
             self.writer.gather(group, actions)?;
         }
         self.writer.gather(last, actions)?;
-        std::mem::replace(&mut self.writer, Writer::new(self.core, self.stream, None)).finish(None)
+        std::mem::replace(&mut self.writer, Writer::new(&self.core, self.stream, None)).finish(None)
     }
 }
 

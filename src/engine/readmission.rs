@@ -30,7 +30,7 @@ impl Engine {
         stream: usize,
         mut read: impl FnMut(&str, &[u8]) -> Result<Vec<Decoded>>,
     ) -> Result<Readmitted> {
-        let core = &self.0.core;
+        let core = &self.core();
         let (table, schema) = (Shelf::Rejected.table(core.stream_name(stream)), rejected_schema(&core.pipeline));
         let _turn = self.claim_note(&table);
         let (snapshot, mut writer) = (core.applier.snapshot(), Writer::new(core, stream, None));

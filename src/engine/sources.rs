@@ -67,26 +67,26 @@ pub struct SourceReport {
 impl Engine {
     /// Adds a source to `system.sources`, and returns the report for it to keep up to date.
     pub(crate) fn enlist_source(&self, stream: usize, kind: SourceKind, name: &str) -> Arc<Mutex<SourceReport>> {
-        let (stream, name, state) = (self.0.core.stream_name(stream).into(), name.into(), SourceState::Starting);
+        let (stream, name, state) = (self.core().stream_name(stream).into(), name.into(), SourceState::Starting);
         let report = SourceReport { stream, kind, name, state, error: None, ends: BTreeMap::new(), waiting: None };
         let report = Arc::new(Mutex::new(report));
-        self.0.core.sources.lock().push(Arc::clone(&report));
+        self.core().sources.lock().push(Arc::clone(&report));
         report
     }
 
     /// A note as queries see it now.
     pub(crate) fn read_note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        self.0.core.applier.snapshot().catalog.note(name)
+        self.core().applier.snapshot().catalog.note(name)
     }
 
     /// Waits for the sole right to read a note and then write it.
     pub(crate) fn claim_note(&self, name: &str) -> Claim<Turn> {
-        self.0.core.turns.claim(Turn::Note(xxhash_rust::xxh3::xxh3_128(name.as_bytes())))
+        self.core().turns.claim(Turn::Note(xxhash_rust::xxh3::xxh3_128(name.as_bytes())))
     }
 
     /// The bytes that all sources together may fetch ahead.
     pub(crate) fn prefetch_bytes(&self) -> usize {
-        self.0.core.budget.group_bytes
+        self.core().budget.group_bytes
     }
 }
 

@@ -73,8 +73,8 @@ struct Sorted {
 }
 
 /// The group that is being gathered, and those that are on their way.
-pub struct Writer<'a> {
-    core: &'a Arc<Core>,
+pub struct Writer {
+    core: Arc<Core>,
     stream: usize,
     /// The receipt's name, for a file.
     file: Option<u128>,
@@ -184,10 +184,10 @@ fn written(epoch: u64, Counts { accepted, rejected, shadowed, filtered }: Counts
     Written { epoch, accepted, rejected, shadowed, filtered, ..Written::default() }
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(core: &'a Arc<Core>, stream: usize, file: Option<u128>) -> Self {
+impl Writer {
+    pub fn new(core: &Arc<Core>, stream: usize, file: Option<u128>) -> Self {
         Self {
-            core,
+            core: Arc::clone(core),
             stream,
             file,
             group: Group::default(),
@@ -271,7 +271,7 @@ impl<'a> Writer<'a> {
         let actions = std::mem::take(&mut self.actions);
         let (durable, next) = crossbeam_channel::bounded(1);
         let (core, stream, room, previous) =
-            (Arc::clone(self.core), self.stream, self.room.take(), self.previous.replace(next));
+            (Arc::clone(&self.core), self.stream, self.room.take(), self.previous.replace(next));
         move || {
             let failed =
                 |_| Error::Unavailable("an earlier part of the file was not written; load it again".to_owned());

@@ -81,7 +81,7 @@ impl Source {
     /// `earlier` are the sources that have been started, by their streams.
     pub fn new(post: Post, settings: &KafkaSource, earlier: &[(usize, Arc<Mutex<SourceReport>>)]) -> Result<Self> {
         client::check(settings)?;
-        let pipeline = post.engine.pipeline();
+        let pipeline = &post.engine.pipeline();
         let follows = |root: usize| {
             let mut sessions = pipeline.sessions.iter().filter(|session| session.members[0].stream == root);
             sessions.any(|session| session.members.iter().any(|member| member.stream == post.stream))
@@ -106,7 +106,7 @@ impl Source {
                     self.post.sleep(RETRY_AFTER)
                 }
             };
-            if !is_wanted {
+            if !is_wanted || self.post.engine.is_replaced() {
                 return;
             }
         }

@@ -12,7 +12,8 @@ use crate::{Error, Result};
 /// A line of CSV is kept without its file's header. Unless the stream's files have none, it is read only if
 /// `header` gives one.
 pub fn replay_rejected(engine: &Engine, stream: &str, header: Option<&str>) -> Result<Readmitted> {
-    let (pipeline, stream) = (engine.pipeline(), engine.pipeline().stream(stream)?);
+    let engine = &engine.pinned();
+    let (pipeline, stream) = (&engine.pipeline(), engine.pipeline().stream(stream)?);
     let declared = &pipeline.streams[stream];
     let values = declared.kafka.as_ref().map_or(Ok(Values::Json), |settings| Values::new(engine, settings))?;
     let header = if declared.csv.header { header.map(|line| format!("{line}\n")) } else { Some(String::new()) };
@@ -44,6 +45,6 @@ fn is_json(record: &[u8]) -> bool {
 
 fn read_cells(engine: &Engine, stream: usize, input: Origin, header: &str, record: &[u8]) -> Result<Vec<Decoded>> {
     let text = [header.as_bytes(), record, b"\n"].concat();
-    let mut reader = Reader::open(engine.pipeline(), stream, input, text.as_slice(), engine.scratch())?;
+    let mut reader = Reader::open(&engine.pipeline(), stream, input, text.as_slice(), engine.scratch())?;
     std::iter::from_fn(|| reader.next_block().transpose()).map(|block| block?.decode()).collect()
 }

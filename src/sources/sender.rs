@@ -51,6 +51,7 @@ pub fn shipped(engine: &Engine, stream: &str, sender: &str) -> Result<Shipped> {
 }
 
 pub fn receive(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Written> {
+    let engine = &engine.pinned();
     let name = note_name(engine, stream, sender)?;
     let mut lines = body.split_inclusive(|&byte| byte == b'\n');
     let first = lines.next().unwrap_or_default();
@@ -74,7 +75,7 @@ pub fn receive(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Resu
         offset = offset.saturating_add(line.len() as u64);
     }
     let (stream, file) = (engine.pipeline().stream(stream)?, &file[..file.floor_char_boundary(LONGEST_NAME)]);
-    let decoder = MessageDecoder::new(engine.pipeline(), stream)?;
+    let decoder = MessageDecoder::new(&engine.pipeline(), stream)?;
     let decoded = decoder.decode(&records.on_one_line_each()?, |line| format!("{file}:byte:{}", offsets[line]))?;
 
     let _turn = engine.claim_note(&name);

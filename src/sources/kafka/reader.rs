@@ -55,7 +55,7 @@ struct Work<'a> {
     source: &'a Source,
     survey: &'a Survey,
     halt: &'a AtomicBool,
-    intake: Intake<'a>,
+    intake: Intake,
     pace: Pace<'a>,
     /// By partition; none for those of other readers.
     cursors: Vec<Option<Cursor>>,
