@@ -7,6 +7,7 @@ mod demo;
 mod export;
 mod jobs;
 mod load;
+mod log;
 mod lookup;
 mod output;
 mod query;
@@ -17,16 +18,18 @@ mod send;
 mod sending;
 mod size;
 mod sources;
+mod status;
 mod subscribe;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
+use crate::metrics::METRICS;
 use crate::{Error, Result};
 use client::{Client, Repeat};
 use output::{Format, Table};
@@ -53,6 +56,8 @@ enum Command {
     Run(run::Arguments),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Print a script that completes commands and options in a shell.
+    Completions { shell: clap_complete::Shell },
     /// One process of a local cluster, which `run` starts.
     #[command(hide = true)]
     Member,
@@ -66,6 +71,8 @@ enum ClientCommand {
     Send(send::Arguments),
     /// Show the topics and folders that the server reads, or resume one that has stopped.
     Sources(sources::Arguments),
+    /// Show how the server is doing: rates, freshness, lag, match rates, memory and jobs.
+    Status(status::Arguments),
     /// Run read-only SQL.
     Query(query::Arguments),
     /// Show one key of a session: its sessions and their events.
@@ -93,7 +100,7 @@ pub fn main() -> ExitCode {
     match execute(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::note(&format!("error: {error}"));
+            log::last_words(&error);
             ExitCode::FAILURE
         }
     }
@@ -103,10 +110,17 @@ fn execute(Arguments { url, format, command }: Arguments) -> Result<()> {
     if format == Format::Parquet && !matches!(command, Command::Client(ClientCommand::Query(_))) {
         return Err(Error::Input("only `query` writes Parquet; use --format table, csv or json".into()));
     }
-    start_log(if matches!(command, Command::Run(_) | Command::Member) { "warn,trueup=info" } else { "warn" });
+    // The server's uptime counts from here.
+    LazyLock::force(&METRICS);
+    log::start(if matches!(command, Command::Run(_) | Command::Member) { "warn,trueup=info" } else { "warn" })?;
     match command {
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Run(arguments) => run::run(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
+            output::print(script)
+        }
         Command::Member => run::member(),
         Command::Client(command) => {
             let client = Client::new(&url)?;
@@ -125,6 +139,7 @@ impl ClientCommand {
             Self::Load(arguments) => load::run(client, format, arguments).await,
             Self::Send(arguments) => send::run(client, format, arguments).await,
             Self::Sources(arguments) => sources::run(client, format, arguments).await,
+            Self::Status(arguments) => status::run(client, format, arguments).await,
             Self::Query(arguments) => query::run(client, format, arguments).await,
             Self::Lookup(arguments) => lookup::run(client, format, arguments).await,
             Self::Subscribe(arguments) => subscribe::run(client, format, arguments).await,
@@ -142,13 +157,6 @@ impl ClientCommand {
 async fn post_and_print(client: &Client, format: Format, path: &str) -> Result<()> {
     let answer: Value = client.ask(Repeat::Safe, || Ok(client.post(&[path]))).await?;
     output::print_result(format, &answer, &Table::of_object(&answer))
-}
-
-fn start_log(default: &str) {
-    let filter = EnvFilter::try_from_env("TRUEUP_LOG").unwrap_or_else(|_| EnvFilter::new(default));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
-    // This fails only when a program that embeds this one has its own log, which then serves.
-    log.with_ansi(io::stderr().is_terminal()).with_writer(io::stderr).try_init().ok();
 }
 
 fn runtime(mut builder: tokio::runtime::Builder) -> Result<tokio::runtime::Runtime> {
@@ -185,5 +193,5 @@ fn file_error(doing: &str, path: &std::path::Path) -> impl Fn(io::Error) -> Erro
 #[cfg(test)]
 #[test]
 fn the_command_line_is_consistent() {
-    <Arguments as clap::CommandFactory>::command().debug_assert();
+    Arguments::command().debug_assert();
 }

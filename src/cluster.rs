@@ -29,6 +29,7 @@ pub use failure::Failure;
 pub use feed::{Feed, session_key};
 pub use layout::Layout;
 pub use member::serve_member;
+pub use memory::anonymous_bytes;
 pub use protocol::{Command, Expiry, Persisted, Setup, Side};
 pub use view::View;
 

@@ -6,6 +6,7 @@
 
 mod allowed;
 mod days;
+mod deliveries;
 mod inputs;
 mod manifest;
 mod queue;
@@ -28,6 +29,7 @@ use crate::error::local_fault;
 use crate::store::Job;
 use crate::{Error, Result};
 use allowed::{Allowed, Location};
+pub(crate) use deliveries::Deliveries;
 pub use manifest::{Listed, Manifest};
 use queue::Queue;
 pub(crate) use request::split_stream;

@@ -19,6 +19,7 @@ mod feed_rows;
 mod feeds;
 mod generation;
 mod intake;
+mod joins;
 mod ledger;
 mod lookup;
 mod matching;
@@ -50,6 +51,7 @@ use tokio::runtime::{Handle, Runtime};
 
 pub(crate) use delivery::{FeedStatus, Replayed};
 pub(crate) use intake::Intake;
+pub(crate) use joins::RecentJoin;
 pub use lookup::Found;
 pub use readmission::Readmitted;
 pub(crate) use sources::{Position, SourceKind, SourceReport, SourceState};
@@ -184,6 +186,12 @@ impl Engine {
         let core = self.core();
         core.failure.check()?;
         Reading::new(&core, core.applier.snapshot()).look_up(session, key)
+    }
+
+    fn latest(&self) -> Result<Reading> {
+        let core = self.core();
+        core.failure.check()?;
+        Ok(Reading::new(&core, core.applier.snapshot()))
     }
 
     /// Follows the changes of a table or a route.

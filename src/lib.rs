@@ -57,6 +57,7 @@ mod corrections;
 pub mod decode;
 mod engine;
 mod error;
+mod metrics;
 mod parallel;
 mod pipeline;
 #[allow(dead_code)]

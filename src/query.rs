@@ -27,6 +27,7 @@ pub use output::{JsonObjects, Output, write_answer};
 pub use source::{Batches, Bound, Part, ScanColumn, Source, StreamScan};
 
 use crate::error::{Error, Result};
+use crate::metrics::QueryTimer;
 use crate::pipeline::Pipeline;
 use crate::sql::Mistake;
 use catalog::Catalog;
@@ -59,10 +60,11 @@ impl Queries {
 
     /// Plans and starts one statement. It blocks, as does the answer, so neither is for an async task.
     pub fn run(&self, source: Arc<dyn Source>, sql: &str) -> Result<Answer> {
-        let epoch = source.epoch();
+        let (epoch, mut timer) = (source.epoch(), QueryTimer::start());
         let catalog = Catalog { pipeline: &self.pipeline, source };
         let batches = wait(&self.runtime, self.planner.start(&catalog, sql))?;
-        Ok(Answer { epoch, schema: batches.schema(), batches: Some(batches), runtime: self.runtime.clone() })
+        timer.has_failed = false;
+        Ok(Answer { epoch, schema: batches.schema(), batches: Some(batches), runtime: self.runtime.clone(), timer })
     }
 }
 
@@ -73,6 +75,7 @@ pub struct Answer {
     /// `None` after the end or an error.
     batches: Option<SendableRecordBatchStream>,
     runtime: Handle,
+    timer: QueryTimer,
 }
 
 impl Answer {
@@ -92,6 +95,7 @@ impl Iterator for Answer {
     fn next(&mut self) -> Option<Self::Item> {
         let mut batches = self.batches.take()?;
         let batch = wait(&self.runtime, async { batches.next().await.transpose() }).transpose()?;
+        self.timer.has_failed = batch.is_err();
         if batch.is_ok() {
             self.batches = Some(batches);
         }

@@ -5,9 +5,11 @@ mod feeds;
 mod guard;
 mod incoming;
 mod jobs;
+mod metrics;
 mod pipeline;
 mod sources;
 mod sql;
+mod status;
 mod streams;
 mod turns;
 
@@ -36,6 +38,7 @@ pub(crate) use jobs::{JobList, JobView};
 pub(crate) use pipeline::{PipelineView, TableView, is_day_or_time};
 pub(crate) use sources::{ReplayRequest, ResumeRequest, Resumed};
 pub(crate) use sql::EPOCH_HEADER;
+pub(crate) use status::StatusView;
 use turns::Turns;
 
 /// A bound port. Connections wait on it until [`Self::serve`] is called.
@@ -128,6 +131,8 @@ impl Server {
 fn routes(shared: Shared) -> Router {
     Router::new()
         .route("/health", get(health))
+        .route("/metrics", get(metrics::scrape))
+        .route("/v1/status", get(status::show))
         .route("/v1/pipeline", get(pipeline::describe))
         .route("/v1/streams/{name}", post(streams::write))
         .route("/v1/streams/{name}/resume", post(sources::resume))
@@ -140,6 +145,7 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/routes/{name}/replay", post(feeds::replay))
         .route("/v1/checkpoint", post(checkpoint))
         .route("/v1/purge", post(purge))
+        .route("/v1/deliveries", get(jobs::deliveries))
         .route("/v1/uploads", post(jobs::upload))
         .route("/v1/corrections", post(jobs::correct))
         .route("/v1/corrections/{id}/undo", post(jobs::undo))

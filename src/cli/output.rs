@@ -35,6 +35,10 @@ impl Table {
         self.rows.push(row);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     /// In aligned columns, those of figures to the right.
     pub fn aligned(&self, indent: &str) -> String {
         let mut lines = vec![indent.to_owned(); self.rows.len() + 1];

@@ -28,7 +28,7 @@ pub struct Memory {
 }
 
 /// The resident memory that no file backs.
-fn anonymous_bytes() -> Option<usize> {
+pub fn anonymous_bytes() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes: usize = status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes << 10)

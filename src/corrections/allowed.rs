@@ -34,6 +34,10 @@ impl Allowed {
         Self(prefixes)
     }
 
+    pub fn prefixes(&self) -> &[Location] {
+        &self.0
+    }
+
     /// The place that a client names, if it is under an allowed prefix.
     pub fn resolve(&self, text: &str) -> Result<Location> {
         if !text.contains("://") {

@@ -15,6 +15,7 @@ use super::request::{Correction, Request, split_stream};
 use super::ticket::{Ticket, ended};
 use super::uploads::Uploads;
 use crate::engine::Engine;
+use crate::metrics::METRICS;
 use crate::store::{Job, JobKind, JobState};
 use crate::{Error, Result};
 
@@ -298,10 +299,10 @@ impl Queue {
         if job.state.has_ended() {
             self.end_and_log(ticket, job.state, None);
         } else if ticket.is_interrupted() {
-            tracing::info!("job {} was interrupted", job.id);
+            tracing::info!(job = job.id, "a job was interrupted");
         } else if error.is_retryable() && attempts_left(&job) > 0 {
             let back_off = FIRST_BACK_OFF * 2u32.pow(MOST_ATTEMPTS.saturating_sub(attempts_left(&job)));
-            tracing::warn!("job {} will be tried again in {back_off:?}: {error}", job.id);
+            tracing::warn!(job = job.id, error = error.to_string(), "a job will be tried again in {back_off:?}");
             ticket.job.lock().error = Some(error);
             self.sleep(back_off, Some(ticket));
         } else {
@@ -319,10 +320,6 @@ impl Queue {
     }
 
     fn end(&self, ticket: &Ticket, state: JobState, error: Option<Error>) -> Result<()> {
-        match &error {
-            Some(error) => tracing::warn!("job {} failed: {:?}", ticket.id, error.to_string()),
-            None => tracing::info!("job {} ended: {state:?}", ticket.id),
-        }
         let mut saving = Ok(());
         // A last switch has saved the job's end with it.
         if !ticket.has_ended() {
@@ -330,6 +327,7 @@ impl Queue {
             saving = self.engine.save_job(job.clone());
             *ticket.job.lock() = job;
         }
+        METRICS.ended(&ticket.job.lock());
         if saving.is_ok() {
             self.uploads.remove(&ticket.request.uploads());
             self.state.lock().tickets.retain(|other| other.id != ticket.id);

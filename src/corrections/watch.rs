@@ -102,7 +102,7 @@ impl Watched {
         if !queue.engine.jobs().iter().any(|job| job.source == source) {
             let correction = Correction { day, from: vec![from], who: "watch".into(), ..Correction::default() };
             let job = queue.submit_from(correction, source)?;
-            tracing::info!("job {} takes up {}", job.id, job.source);
+            tracing::info!(job = job.id, source = job.source, "a job takes up a delivery");
         }
         taken.add(line).map_err(local_fault)
     }
@@ -141,7 +141,7 @@ impl Place {
     }
 }
 
-fn day_of_folder(name: &str) -> Option<NaiveDate> {
+pub(super) fn day_of_folder(name: &str) -> Option<NaiveDate> {
     let text = name.strip_prefix("day=").unwrap_or(name);
     text.parse().ok().filter(|day: &NaiveDate| day.to_string() == text)
 }

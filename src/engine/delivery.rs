@@ -38,7 +38,7 @@ pub struct Replayed {
 }
 
 /// How a declared feed or route stands.
-#[derive(Serialize)]
+#[derive(Serialize, serde::Deserialize)]
 pub struct FeedStatus {
     pub name: String,
     /// The oldest epoch from which it can be resumed.

@@ -7,14 +7,16 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::scalar::ScalarValue;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::Engine;
 use super::pieces::{Shelf, rejected_schema};
 use super::snapshot::Reading;
 use super::stream_scan::{anonymous, chained};
 use crate::pipeline::{ColumnType, Pipeline};
-use crate::query::{Batches, Part};
+use crate::query::{Batches, JsonObjects, Part};
 use crate::store::{Ids, Job, Segment, StreamChange};
-use crate::{Error, Result};
+use crate::{Error, Result, metrics};
 
 pub type Row = Vec<ScalarValue>;
 
@@ -22,7 +24,7 @@ pub type Row = Vec<ScalarValue>;
 const REPEATS: usize = 5;
 
 pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
-    use DataType::{Date32 as Date, Int64 as Int, Utf8 as Text};
+    use DataType::{Date32 as Date, Float64 as Float, Int64 as Int, Utf8 as Text};
     let time = || ColumnType::Timestamp.data_type(pipeline.timezone);
     let schema = |columns: &[(&str, DataType)]| {
         Arc::new(Schema::new(
@@ -49,23 +51,54 @@ pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
             ("stream", Text), ("kind", Text), ("source", Text), ("partition", Int), ("next_offset", Int),
             ("end_offset", Int), ("lag", Int), ("state", Text), ("error", Text),
         ])),
+        ("joins", schema(&[
+            ("session", Text), ("stream", Text), ("day", Date), ("events", Int), ("matched", Int), ("unmatched", Int),
+            ("match_rate", Float), ("early", Int),
+            ("delay_p50", Float), ("delay_p90", Float), ("delay_p99", Float), ("delay_max", Float),
+        ])),
         ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
         ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
     ];
     tables
 }
 
-fn int(value: impl TryInto<i64>) -> ScalarValue {
+pub fn int(value: impl TryInto<i64>) -> ScalarValue {
     ScalarValue::Int64(value.try_into().ok())
 }
 
 /// An enum's name as the API spells it.
 pub fn word(value: impl Serialize) -> ScalarValue {
-    ScalarValue::Utf8(serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)))
+    ScalarValue::Utf8(Some(metrics::word(value)))
+}
+
+impl Engine {
+    /// The rows of a system table, less some columns, with no query to plan or to wait for.
+    pub(crate) fn system_rows<T: DeserializeOwned>(&self, name: &str, without: &[&str]) -> Result<Vec<T>> {
+        let (schema, mut lines) = (schema_of(&self.pipeline(), name)?, Vec::new());
+        let is_wanted = |column: &usize| !without.contains(&schema.field(*column).name().as_str());
+        let columns: Vec<usize> = (0..schema.fields().len()).filter(is_wanted).collect();
+        let schema = Arc::new(schema.project(&columns)?);
+        for part in self.latest()?.system_parts(name, &columns) {
+            for batch in part()? {
+                let named = RecordBatch::try_new(Arc::clone(&schema), batch?.columns().to_vec())?;
+                JsonObjects::new(&named)?.write_all(b'\n', &mut lines)?;
+            }
+        }
+        let rows = serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>();
+        rows.map_err(|error| Error::Internal(format!("cannot read system.{name}: {error}")))
+    }
+}
+
+fn schema_of(pipeline: &Pipeline, name: &str) -> Result<SchemaRef> {
+    let schema = schemas(pipeline).into_iter().find(|table| table.0 == name).map(|table| table.1);
+    schema.ok_or_else(|| Error::NotFound(format!("there is no table system.{name}")))
 }
 
 impl Reading {
     pub fn system_parts(&self, name: &str, columns: &[usize]) -> Vec<Part> {
+        if name == "joins" {
+            return self.join_parts(columns);
+        }
         let (reading, name, columns) = (self.clone(), name.to_owned(), columns.to_vec());
         vec![Arc::new(move || {
             let rows = match name.as_str() {
@@ -81,9 +114,8 @@ impl Reading {
         })]
     }
 
-    fn table(&self, name: &str, columns: &[usize], rows: &[Row]) -> Result<RecordBatch> {
-        let schema = schemas(&self.core.pipeline).into_iter().find(|table| table.0 == name).map(|table| table.1);
-        let schema = schema.ok_or_else(|| Error::NotFound(format!("there is no table system.{name}")))?;
+    pub(super) fn table(&self, name: &str, columns: &[usize], rows: &[Row]) -> Result<RecordBatch> {
+        let schema = schema_of(&self.core.pipeline, name)?;
         let column = |&column: &usize| -> Result<ArrayRef> {
             if rows.is_empty() {
                 return Ok(new_empty_array(schema.field(column).data_type()));

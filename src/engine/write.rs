@@ -11,6 +11,7 @@ use super::core::Core;
 use super::ledger::Appended;
 use super::pieces::Group;
 use crate::decode::{Block, Mark, Origin, Reader, absent_columns};
+use crate::metrics::METRICS;
 use crate::parallel::{Claim, Ordered};
 use crate::store::{Action, Counts, Receipt};
 use crate::{Error, Result};
@@ -83,6 +84,8 @@ pub struct Writer {
     /// To be committed with the group.
     actions: Vec<Action>,
     began: Instant,
+    /// When the group's first rows came. A source's writer may have idled since it `began`.
+    arrived: Option<Instant>,
     room: Option<Claim<()>>,
     large: Option<Claim<Turn>>,
     committing: Ordered<(u64, u64)>,
@@ -130,6 +133,7 @@ impl Core {
             }
         };
         let mut last = reader.next_block()?;
+        writer.arrived = Some(Instant::now());
         while let Some(next) = if last.is_some() { reader.next_block()? } else { None } {
             writer.reserve();
             if let Some(sorted) = last.replace(next).map(|block| decoding.push(decode(block))).transpose()?.flatten() {
@@ -194,6 +198,7 @@ impl Writer {
             marks: Vec::new(),
             actions: Vec::new(),
             began: Instant::now(),
+            arrived: None,
             room: None,
             large: None,
             committing: Ordered::new(&core.runtime, core.budget.groups),
@@ -207,6 +212,7 @@ impl Writer {
 
     /// Waits for room for a group. This is what slows a source down.
     pub fn reserve(&mut self) {
+        self.arrived.get_or_insert_with(Instant::now);
         if self.room.is_none() {
             (self.room, self.began) = (Some(self.core.groups.claim(())), Instant::now());
         }
@@ -263,6 +269,7 @@ impl Writer {
     fn hand_over(&mut self, key: Option<u128>) -> impl FnOnce() -> Result<(u64, u64)> + Send + use<> {
         let (mut group, marks) = (std::mem::take(&mut self.group), std::mem::take(&mut self.marks));
         let (counts, time) = (group.counts, chrono::Utc::now().timestamp());
+        let arrived = self.arrived.take().unwrap_or_else(Instant::now);
         self.total.absorb(Group { counts, reasons: std::mem::take(&mut group.reasons), ..Group::default() });
         let body = marks.last().map_or(0, |mark| mark.hash);
         let prefixes = marks.iter().map(|mark| (mark.end, mark.hash)).collect();
@@ -280,6 +287,7 @@ impl Writer {
             _ = durable.send(());
             visible.wait()?;
             drop(room);
+            METRICS.wrote(core.stream_name(stream), Counts { shadowed, ..counts }, arrived.elapsed());
             Ok((epoch, shadowed))
         }
     }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::failure::{Failure, Problem};
 use super::incoming::Incoming;
 use super::{Shared, blocking};
-use crate::corrections::{Correction, Upload};
+use crate::corrections::{Correction, Deliveries, Upload};
 use crate::store::{Change, Job, JobKind, JobState};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -92,6 +92,10 @@ pub(super) async fn upload(State(shared): State<Arc<Shared>>, body: Body) -> Res
     let body = Incoming::new(body);
     let turn = shared.files.take(body.length()).await?;
     body.feed(turn, move |reader| shared.corrections.upload(reader)).await.map(Json)
+}
+
+pub(super) async fn deliveries(State(shared): State<Arc<Shared>>) -> Result<Json<Deliveries>, Failure> {
+    blocking(move || Ok(shared.corrections.deliveries())).await.map(Json)
 }
 
 pub(super) async fn correct(

@@ -8,6 +8,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
+use crate::pipeline::{Pipeline, Session};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct PipelineView {
@@ -15,6 +16,24 @@ pub(crate) struct PipelineView {
     /// The roots of sessions come first.
     pub streams: Vec<String>,
     pub tables: Vec<TableView>,
+    pub sessions: Vec<SessionView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SessionView {
+    pub name: String,
+    pub key: Vec<String>,
+    /// The root, and then its followers.
+    pub streams: Vec<String>,
+}
+
+impl SessionView {
+    fn new(pipeline: &Pipeline, session: &Session) -> Self {
+        let root = &session.members[0];
+        let key = root.key.iter().map(|&column| pipeline.streams[root.stream].columns[column].name.clone());
+        let streams = session.members.iter().map(|member| pipeline.streams[member.stream].name.clone());
+        Self { name: session.name.clone(), key: key.collect(), streams: streams.collect() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,7 +59,8 @@ pub(super) async fn describe(State(shared): State<Arc<Shared>>) -> Json<Pipeline
         tables.push(table(rollup.name.clone(), time.map(|field| field.name().as_str())));
     }
     let streams = pipeline.stream_names().into_iter().map(str::to_owned).collect();
-    Json(PipelineView { timezone: pipeline.timezone.name().into(), streams, tables })
+    let sessions = pipeline.sessions.iter().map(|session| SessionView::new(&pipeline, session)).collect();
+    Json(PipelineView { timezone: pipeline.timezone.name().into(), streams, tables, sessions })
 }
 
 pub(crate) fn is_day_or_time(data_type: &DataType) -> bool {
