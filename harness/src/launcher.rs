@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 pub use client::{Answer, Client, Receipt};
 pub use group::{MemoryWatch, ProcessGroup};
-pub use kafka::{KafkaBroker, TopicWriter};
+pub use kafka::{KafkaBroker, TopicReader, TopicWriter};
 pub use postgres::PostgresServer;
 pub use s3::S3Server;
 
@@ -85,18 +85,37 @@ impl Server {
 
     /// [`Self::restart`] where a client that has outlived it can find it again.
     pub fn restart_on_its_port(&mut self) -> Result<()> {
+        self.launch_again()?;
+        let client = self.client.clone();
+        self.group().wait_until_ready(|| client.get("/health").is_ok())
+    }
+
+    /// Starts on this port with these flags, after a SIGKILL if it is running, and does not wait.
+    pub fn launch(&mut self, port: u16, flags: &[&str]) -> Result<()> {
+        self.client.set_port(port);
+        self.flags = flags.iter().map(|flag| flag.to_string()).collect();
+        self.launch_again()
+    }
+
+    /// [`Self::launch`] as the last time.
+    pub fn launch_again(&mut self) -> Result<()> {
         self.kill();
         let port = self.client.port();
         let mut command = Command::new(&self.binary);
         command.args(["run", "pipeline.toml", "--listen", &format!("127.0.0.1:{port}"), "--data"]).arg(&self.data);
         command.args(&self.flags).envs(self.env.iter().cloned()).current_dir(self.folder());
-        let group = self.group.insert(ProcessGroup::spawn(command, &self.folder.path().join("server.log"))?);
-        group.wait_until_ready(|| self.client.get("/health").is_ok())
+        self.group = Some(ProcessGroup::spawn(command, &self.folder.path().join("server.log"))?);
+        Ok(())
     }
 
     /// Sends SIGKILL to all its processes, and waits until they are gone.
     pub fn kill(&mut self) {
         self.group = None;
+    }
+
+    /// Whether it has been started and not killed since. It may have ended by itself.
+    pub fn is_launched(&self) -> bool {
+        self.group.is_some()
     }
 
     /// Its processes, for measuring and for signals.
@@ -133,6 +152,12 @@ impl Server {
     /// All that it has printed, over all its starts.
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder().join("server.log")).unwrap_or_default()
+    }
+
+    pub fn end_of_log(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(20)..].join("\n")
     }
 
     /// A client command aimed at this server, for the caller to run.
@@ -182,6 +207,15 @@ pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> R
         std::thread::sleep(Duration::from_millis(10));
     }
     Err(Error::TimedOut { what: what.to_owned(), after: PATIENCE })
+}
+
+/// Waits until `measure` gives `goal` or more, for as long as it keeps rising.
+pub fn wait_to_reach(what: &str, goal: u64, mut measure: impl FnMut() -> Result<u64>) -> Result<()> {
+    let mut reached = measure()?;
+    while reached < goal {
+        reached = wait_for(what, || Ok(Some(measure()?).filter(|&now| now > reached)))?;
+    }
+    Ok(())
 }
 
 /// Every file in or below `folder`, sorted. What vanishes meanwhile is left out.

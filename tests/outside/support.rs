@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 use trueup_harness::launcher::{KafkaBroker, PostgresServer, Receipt, S3Server, Server, files_under, wait_for};
+pub use trueup_harness::subject::lines;
 use trueup_harness::{Error, Result};
 
 pub const TWO_PROCESSES: &[&str] = &["--processes", "2", "--workers", "1"];
@@ -124,9 +125,7 @@ impl DerefMut for Trueup {
 impl Drop for Trueup {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!("the server's log ends:\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+            eprintln!("the server's log ends:\n{}", self.end_of_log());
         }
     }
 }
@@ -158,10 +157,6 @@ pub fn postgres_server() -> Option<PostgresServer> {
 
 pub fn s3_server() -> Option<S3Server> {
     has("SeaweedFS's `weed`", S3Server::is_installed()).then(|| S3Server::start().must())
-}
-
-pub fn lines(records: &[Json]) -> String {
-    records.iter().map(|record| format!("{record}\n")).collect()
 }
 
 /// Repeats a request for as long as the server is away or asks for that.

@@ -61,13 +61,7 @@ impl Client {
     pub fn send(&self, request: RequestBuilder) -> Result<String> {
         let response = request.send()?;
         let (status, body) = (response.status(), response.text()?);
-        if status.is_success() {
-            return Ok(body);
-        }
-        let answer: Json = serde_json::from_str(&body).unwrap_or_default();
-        let field = |name| answer["error"][name].as_str().map(str::to_owned);
-        let (code, message) = (field("code").unwrap_or_default(), field("message").unwrap_or(body));
-        Err(Error::Answer { status: status.as_u16(), code, message })
+        if status.is_success() { Ok(body) } else { Err(Error::answer(status.as_u16(), &body)) }
     }
 
     /// [`Self::send`], for an answer in JSON.

@@ -38,6 +38,25 @@ impl ProcessGroup {
         })
     }
 
+    /// How the leader ended, if it has.
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.leader.try_wait()?)
+    }
+
+    /// The living processes, the leader first.
+    pub fn processes(&self) -> Vec<Pid> {
+        let mut processes = members(self.id());
+        processes.sort_by_key(|&process| process != self.id());
+        processes
+    }
+
+    /// Signals one of [`Self::processes`], unless it has ended meanwhile.
+    pub fn signal(&self, process: Pid, signal: Signal) {
+        if members(self.id()).contains(&process) {
+            let _ = kill_process(process, signal);
+        }
+    }
+
     /// Sends SIGTERM to the leader alone, and waits for it and then for the rest.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
         self.stop_with(Signal::TERM)

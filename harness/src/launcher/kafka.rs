@@ -1,5 +1,6 @@
 //! A real Kafka broker on loopback: Apache Kafka from Maven Central, one node in KRaft mode.
 
+mod reader;
 mod writer;
 
 use std::fs::{self, File};
@@ -16,6 +17,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tempfile::TempDir;
 use trueup_datasets::listings::{PIPELINE, Stream};
 
+pub use reader::TopicReader;
 pub use writer::TopicWriter;
 
 use super::{PATIENCE, ProcessGroup, free_port, output_of, wait_for};

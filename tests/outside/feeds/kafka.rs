@@ -1,63 +1,22 @@
 //! Feeds and routes to a real broker, as a `read_committed` consumer sees them.
 
-use std::time::Duration;
-
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value as Json;
+use trueup_harness::feed::TopicSum;
 use trueup_harness::launcher::KafkaBroker;
 
 use super::routes::{BILLING, assert_billed, wait_for_delivery};
-use super::{Sum, clean, stock};
+use super::{clean, stock};
 use crate::shop::{self, order, visit};
-use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, kafka_broker};
+use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, kafka_broker};
 
 const PARTITIONS: usize = 3;
 
-/// The committed values of each partition of a topic.
-fn read(broker: &KafkaBroker, topic: &str) -> Vec<Vec<String>> {
-    let consumer = |level| -> BaseConsumer {
-        let mut config = broker.config();
-        config.set("group.id", "test").set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
-        config.set("enable.auto.commit", "false").set("isolation.level", level).create().must()
-    };
-    // The broker answers a commit before it has marked every partition.
-    let (committed, all) = (consumer("read_committed"), consumer("read_uncommitted"));
-    let end = |consumer: &BaseConsumer, at| consumer.fetch_watermarks(topic, at, Duration::from_secs(60)).must().1;
-    let mut partitions = TopicPartitionList::new();
-    for at in 0..PARTITIONS as i32 {
-        eventually("transactions to end", || end(&committed, at) == end(&all, at));
-        partitions.add_partition_offset(topic, at, Offset::Beginning).must();
-    }
-    committed.assign(&partitions).must();
-    let (mut values, mut ended) = (vec![Vec::new(); PARTITIONS], 0);
-    while ended < PARTITIONS {
-        match committed.poll(Duration::from_secs(90)).expect("the topic has an end") {
-            Err(KafkaError::PartitionEOF(_)) => ended += 1,
-            message => {
-                let message = message.must();
-                values[message.partition() as usize].push(String::from_utf8_lossy(message.payload().unwrap()).into());
-            }
-        }
-    }
-    values
-}
-
 #[track_caller]
 fn check(server: &Trueup, broker: &KafkaBroker) -> Vec<Json> {
-    wait_for_delivery(server);
-    let (mut whole, mut last_markers) = (Sum::default(), Vec::new());
-    for values in read(broker, "daily") {
-        assert_eq!(values.iter().filter(|value| value.contains("_snapshot")).count(), 1);
-        let mut sum = Sum::default();
-        values.iter().for_each(|value| sum.take(value));
-        whole.absorb(&sum);
-        last_markers.push(sum.epoch.unwrap());
-    }
-    assert_eq!(last_markers, [last_markers[0]; PARTITIONS]);
-    whole.assert_equals(server.client(), "shop_daily");
-    let rows: Vec<Json> = read(broker, "bills").concat().iter().map(|row| serde_json::from_str(row).must()).collect();
+    TopicSum::new(broker.reader("daily", PARTITIONS)).check(server.client(), "shop_daily").must();
+    let mut rows = Vec::new();
+    let take = |_, row: &str| Ok(serde_json::from_str(row).map(|row| rows.push(row))?);
+    broker.reader("bills", PARTITIONS).read_on(take).must();
     assert_billed(server, &rows);
     rows
 }

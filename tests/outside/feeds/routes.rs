@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::{Value as Json, json};
 use trueup_harness::launcher::files_under;
 
-use super::{clean, epoch, stock};
+use super::{clean, stock};
 use crate::shop::{self, order};
 use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, s3_server};
 
@@ -19,11 +19,7 @@ columns = ["shop", "cents"]
 const BILLED: &str = "select shop, cents from trip_events where stream = 'orders' and cents >= 10 order by cents";
 
 pub fn wait_for_delivery(server: &Trueup) {
-    let latest = epoch(server);
-    eventually("every destination to be written", || {
-        let status: Json = serde_json::from_str(&server.client().get("/v1/feeds").must()).must();
-        status["feeds"].as_array().unwrap().iter().all(|feed| feed["delivered"].as_u64() >= Some(latest))
-    });
+    trueup_harness::feed::wait_for_delivery(server.client()).must();
 }
 
 /// Follows the rows of [`BILLING`] as a consumer would, and holds what stands against the table.

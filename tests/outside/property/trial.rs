@@ -1,10 +1,9 @@
 //! One random history, told to a server and to the model, with their tables compared after every step.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::ops::RangeInclusive;
 
-use chrono::{Days, NaiveDate};
+use chrono::NaiveDate;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -12,8 +11,8 @@ use serde_json::Value as Json;
 use trueup_harness::Result;
 use trueup_harness::launcher::{Receipt, files_under};
 use trueup_harness::model::Model;
+use trueup_harness::subject::{Author, Copies, Event, Subject, one_of};
 
-use super::{Subject, one_of};
 use crate::feeds::Sum;
 use crate::support::{Must, Trueup, flip_a_byte, lines, patiently};
 
@@ -48,19 +47,12 @@ const STEPS: [(Step, usize); 10] = [
 /// Processes, and workers in each.
 const SHAPES: [[&str; 2]; 5] = [["1", "1"], ["1", "2"], ["1", "3"], ["2", "2"], ["3", "1"]];
 
-#[derive(Clone)]
-struct Event {
-    stream: &'static str,
-    time: i64,
-    record: Json,
-}
-
 /// The files of a correction.
 #[derive(Clone)]
 struct Delivery {
     folder: String,
     days: RangeInclusive<NaiveDate>,
-    copies: Vec<(&'static str, Vec<Json>)>,
+    copies: Copies,
 }
 
 pub struct Trial<'a> {
@@ -68,8 +60,7 @@ pub struct Trial<'a> {
     rng: StdRng,
     server: Trueup,
     model: Model,
-    /// Events that were posted or delivered, from which repeats and the unchanged rows of corrections are drawn.
-    known: Vec<Event>,
+    author: Author<'a>,
     deliveries: Vec<Delivery>,
     posts: u64,
     /// The declared feeds, and what they have given.
@@ -90,7 +81,7 @@ impl<'a> Trial<'a> {
             rng: StdRng::seed_from_u64(seed),
             server,
             model: Model::new(subject.pipeline).must(),
-            known: Vec::new(),
+            author: Author::new(subject).must(),
             deliveries: Vec::new(),
             posts: 0,
             feeds: Vec::new(),
@@ -100,9 +91,7 @@ impl<'a> Trial<'a> {
 
     /// Declares a feed of every table, each of which must then sum to its table after every step.
     pub fn with_feeds(mut self) -> Self {
-        let tables = self.model.tables();
-        let rollups = (self.subject.rollups)(&self.model, &tables).into_iter().map(|(name, _)| name.to_owned());
-        self.feeds = tables.keys().cloned().chain(rollups).map(|name| (name, Sum::default())).collect();
+        self.feeds = self.subject.tables(&self.model).into_keys().map(|name| (name, Sum::default())).collect();
         let declared: String = self.feeds.iter().map(|(name, _)| format!("\n[feed.{name}]")).collect();
         self.server.write("pipeline.toml", self.subject.pipeline.to_owned() + &declared);
         self
@@ -129,10 +118,10 @@ impl<'a> Trial<'a> {
             Step::Post => {
                 for _ in 0..6 {
                     let count = self.rng.random_range(1..40);
-                    let batch = self.batch(count);
+                    let batch = self.author.batch(&mut self.rng, count);
                     let (receipt, shadowed) = self.post(&batch);
                     assert_eq!(receipt.shadowed, shadowed, "shadowed rows");
-                    self.known.extend(batch);
+                    self.author.remember(&batch);
                 }
             }
             Step::Correct => {
@@ -179,29 +168,6 @@ impl<'a> Trial<'a> {
         self.server.start(&["--processes", processes, "--workers", workers]).must();
     }
 
-    fn event(&mut self, stream: &'static str) -> Event {
-        let time = self.subject.midnight + one_of(&mut self.rng, self.subject.edges) + self.rng.random_range(-1..=1);
-        Event { stream, time, record: (self.subject.record)(&mut self.rng, stream, time) }
-    }
-
-    /// Events of one stream: new ones, exact repeats, and repeats that differ in one field.
-    fn batch(&mut self, count: usize) -> Vec<Event> {
-        let stream = one_of(&mut self.rng, self.subject.streams);
-        let event = |_| {
-            let fresh = self.event(stream);
-            let Some(mut old) = self.known.choose(&mut self.rng).filter(|old| old.stream == stream).cloned() else {
-                return fresh;
-            };
-            if self.rng.random_bool(0.7) {
-                let other = (self.subject.record)(&mut self.rng, stream, old.time);
-                let (field, value) = one_of(&mut self.rng, &other.as_object().unwrap().iter().collect::<Vec<_>>());
-                old.record[field] = value.clone();
-            }
-            old
-        };
-        (0..count).map(event).collect()
-    }
-
     /// Returns the server's receipt, and the rows that the model says are shadowed.
     fn post(&mut self, batch: &[Event]) -> (Receipt, u64) {
         self.posts += 1;
@@ -221,7 +187,7 @@ impl<'a> Trial<'a> {
     fn run_beside_live_rows(&mut self, command: &str) -> Json {
         let posts = one_of(&mut self.rng, &[0, 40, 40]);
         println!("  {command}, beside up to {posts} posts");
-        let batches: Vec<_> = (0..posts).map(|_| self.batch(2)).collect();
+        let batches: Vec<_> = (0..posts).map(|_| self.author.batch(&mut self.rng, 2)).collect();
         let mut process = self.server.command(&command.split(' ').chain(["--format", "json"]).collect::<Vec<_>>());
         let running = std::thread::spawn(move || process.output());
         for batch in batches.iter().take_while(|_| !running.is_finished()) {
@@ -234,23 +200,12 @@ impl<'a> Trial<'a> {
 
     /// Writes a copy of one or two days of some streams, with most known rows and some new ones.
     fn deliver(&mut self) -> Delivery {
-        let first =
-            self.model.day_of(self.subject.midnight) - Days::new(1) + Days::new(one_of(&mut self.rng, &[0, 1, 1, 2]));
-        let days = first..=first + Days::new(one_of(&mut self.rng, &[0, 0, 0, 1]));
-        let count = self.rng.random_range(1..=self.subject.streams.len());
-        let streams: BTreeSet<_> = self.subject.streams.choose_multiple(&mut self.rng, count).copied().collect();
-        let mut delivery = Delivery { folder: format!("copy-{}", self.deliveries.len()), days, copies: Vec::new() };
-        for stream in streams {
-            let fresh: Vec<_> = (0..20).map(|_| self.event(stream)).collect();
-            self.known.extend(fresh);
-            let share_kept = one_of(&mut self.rng, &[0.0, 0.5, 0.9, 0.9, 1.0]);
-            let is_in_copy =
-                |event: &&Event| event.stream == stream && delivery.days.contains(&self.model.day_of(event.time));
-            let mut records: Vec<_> = self.known.iter().filter(is_in_copy).map(|event| event.record.clone()).collect();
-            records.retain(|_| self.rng.random_bool(share_kept));
-            records.shuffle(&mut self.rng);
-            self.server.write(&format!("{}/{stream}.jsonl", delivery.folder), lines(&records));
-            delivery.copies.push((stream, records));
+        let count = one_of(&mut self.rng, &[1, 1, 1, 2]);
+        let days = self.author.days(&mut self.rng, count);
+        let copies = self.author.copies(&mut self.rng, &days);
+        let delivery = Delivery { folder: format!("copy-{}", self.deliveries.len()), days, copies };
+        for (stream, records) in &delivery.copies {
+            self.server.write(&format!("{}/{stream}.jsonl", delivery.folder), lines(records));
         }
         self.deliveries.push(delivery.clone());
         delivery
@@ -279,7 +234,7 @@ impl<'a> Trial<'a> {
     }
 
     fn compare(&mut self) {
-        self.subject.compare(&self.model, |query| self.ask(|| self.server.client().sql(query)));
+        self.subject.compare(&self.model, |query| Ok(self.ask(|| self.server.client().sql(query)))).must();
         for (name, sum) in &mut self.feeds {
             patiently(|| sum.catch_up(self.server.client(), name));
             sum.assert_equals(self.server.client(), name);

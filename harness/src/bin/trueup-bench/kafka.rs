@@ -1,12 +1,11 @@
 //! Reading from Kafka: the speed of a backlog beside that of files, and the time from producing to visible.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use tempfile::TempDir;
 use trueup_datasets::listings::{Stream, Traffic};
-use trueup_harness::launcher::{KafkaBroker, Server, TopicWriter};
+use trueup_harness::launcher::{Server, TopicWriter};
 use trueup_harness::{Error, Result};
 
 use crate::workload::EVENTS_PER_REQUEST;
@@ -34,14 +33,10 @@ pub struct Options {
     /// For how long; 0 leaves that part out
     #[arg(long, default_value_t = 20)]
     seconds: u32,
-    /// Where Kafka's libraries are kept [default: `tmp` in the binary's target folder]
-    #[arg(long)]
-    cache: Option<PathBuf>,
 }
 
 pub fn run(setup: &Setup, options: &Options) -> Result<()> {
-    let cache = options.cache.clone().unwrap_or_else(|| setup.binary.with_file_name("..").join("tmp"));
-    let broker = KafkaBroker::start(&cache)?;
+    let broker = setup.broker()?;
     let writer = broker.writer(&[("compression.codec", &options.codec)])?;
     let server = |prefix: &str| -> Result<Server> {
         Stream::ALL.iter().try_for_each(|stream| broker.create_topic(&topic(prefix, *stream), options.partitions))?;

@@ -1,6 +1,8 @@
 //! Measures a trueup binary from outside, and prints each figure beside its target.
 
 mod correction;
+mod duckdb;
+mod endurance;
 mod freshness;
 mod idle;
 mod kafka;
@@ -11,13 +13,13 @@ mod workload;
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use clap::{Parser, Subcommand};
 use trueup_datasets::listings;
-use trueup_harness::Result;
-use trueup_harness::launcher::Server;
+use trueup_harness::launcher::{KafkaBroker, Server};
+use trueup_harness::{Error, Result};
 
 /// Measures a trueup binary on the promoted-listings pipeline. Stores are made under TMPDIR.
 #[derive(Parser)]
@@ -29,6 +31,9 @@ struct Setup {
     /// Processes of the cluster
     #[arg(long, global = true, default_value = "1")]
     processes: String,
+    /// Where the libraries from Maven Central are kept [default: `tmp` in the binary's target folder]
+    #[arg(long, global = true)]
+    cache: Option<PathBuf>,
     #[command(subcommand)]
     bench: Bench,
 }
@@ -47,6 +52,8 @@ enum Bench {
     Correction(correction::Options),
     /// A Kafka backlog beside the same events from files, and the time from producing to visible
     Kafka(kafka::Options),
+    /// The workload through Kafka and out as a feed, under kills, held to a batch recomputation
+    Endurance(endurance::Options),
     /// Speed and memory as the state outgrows the budget
     Scale(scale::Options),
     /// Cost of hot keys, null keys and a dominant seller, at two sizes
@@ -60,6 +67,14 @@ impl Setup {
         server.start(&[&["--processes", &self.processes], flags].concat())?;
         Ok(server)
     }
+
+    fn cache(&self) -> PathBuf {
+        self.cache.clone().unwrap_or_else(|| self.binary.with_file_name("..").join("tmp"))
+    }
+
+    fn broker(&self) -> Result<KafkaBroker> {
+        KafkaBroker::start(&self.cache())
+    }
 }
 
 fn main() -> ExitCode {
@@ -71,6 +86,7 @@ fn main() -> ExitCode {
         Bench::Idle(options) => idle::run(&setup, options),
         Bench::Correction(options) => correction::run(&setup, options),
         Bench::Kafka(options) => kafka::run(&setup, options),
+        Bench::Endurance(options) => endurance::run(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),
         Bench::Skew(options) => skew::run(&setup, options),
     };
@@ -86,6 +102,16 @@ fn figure(name: &str, value: impl Display, target: &str) {
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     let started = Instant::now();
     Ok((work()?, started.elapsed()))
+}
+
+/// What a peer's program prints, if it succeeds.
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().map_err(|error| Error::Incomplete(format!("cannot run {program}: {error}")))?;
+    if !output.status.success() {
+        return Err(Error::Incomplete(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr))));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn mebibytes(bytes: u64) -> String {

@@ -1,19 +1,15 @@
 //! A load and a correction, beside DuckDB doing the same in batch.
 
-use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use trueup_datasets::listings::{CORRECTED_DAY_MS, Cleaning, Stream, Traffic};
+use trueup_datasets::listings::{Cleaning, Traffic};
 use trueup_harness::{Error, Result};
 
+use crate::duckdb::{self, DuckDb};
 use crate::workload::{Day, bytes_under};
 use crate::{Setup, figure, mebibytes, timed};
 
-const SETTINGS: &str = "set timezone = 'America/Los_Angeles'; set preserve_insertion_order = false;";
-const LOAD: &str = include_str!("../../../peers/duckdb/load.sql");
-const ROLL_UP: &str = include_str!("../../../peers/duckdb/roll_up.sql");
 const TOTALS: &str = "select * from (select sum(requests) as requests, sum(impressions) as impressions, \
     sum(spend_micros) as spend, sum(revenue) as revenue from seller_daily where seller_id > 0) sellers \
     cross join (select sum(seen) as seen, sum(clicked) as clicked from placement_hourly) funnel";
@@ -22,9 +18,8 @@ const TOTALS: &str = "select * from (select sum(requests) as requests, sum(impre
 pub struct Options {
     #[arg(long, default_value_t = 10_000_000)]
     requests: u64,
-    /// DuckDB's command-line program
-    #[arg(long, default_value = "duckdb")]
-    duckdb: String,
+    #[command(flatten)]
+    duckdb: DuckDb,
 }
 
 pub fn run(setup: &Setup, options: &Options) -> Result<()> {
@@ -35,17 +30,13 @@ pub fn run(setup: &Setup, options: &Options) -> Result<()> {
     let json = bytes_under(&live);
     figure("events", format!("{events}, {} of JSON", mebibytes(json)), "");
 
-    let (start, end) = (CORRECTED_DAY_MS.start, CORRECTED_DAY_MS.end);
-    let replace = Stream::ALL.map(Stream::name).map(|name| {
-        format!(
-            "delete from {name} where ts >= {start} and ts < {end};
-             insert into {name} select * replace (epoch_ms(ts) as ts) from '{}/{name}.parquet';",
-            cleaned.path()
-        )
+    let replace = duckdb::replace_day(|name| {
+        format!("select * replace (epoch_ms(ts) as ts) from '{}/{name}.parquet'", cleaned.path())
     });
-    let their_load = timed(|| duckdb(options, folder.path(), LOAD))?;
-    let their_bytes = folder.path().join("peer.duckdb").metadata()?.len();
-    let their_correction = timed(|| duckdb(options, folder.path(), &replace.concat()))?;
+    let batch = |sql| timed(|| options.duckdb.run(folder.path(), &[sql, duckdb::ROLL_UP, TOTALS]));
+    let their_load = batch(duckdb::LOAD)?;
+    let their_bytes = folder.path().join(duckdb::FILE).metadata()?.len();
+    let their_correction = batch(&replace)?;
 
     let mut server = setup.server(&[])?;
     let memory = server.group().watch_memory();
@@ -64,18 +55,6 @@ pub fn run(setup: &Setup, options: &Options) -> Result<()> {
         figure(name, format!("{}, {:.1}% of the JSON", mebibytes(bytes), 100.0 * bytes as f64 / json as f64), target);
     }
     compare("correction", timed(|| cleaned.correct(&server).and_then(|_| totals()))?, their_correction)
-}
-
-/// Runs `sql`, rolls up, and gives the totals as CSV.
-fn duckdb(options: &Options, folder: &Path, sql: &str) -> Result<String> {
-    let script = [SETTINGS, sql, ROLL_UP, TOTALS].join("\n");
-    let output =
-        Command::new(&options.duckdb).args(["peer.duckdb", "-csv", "-c", &script]).current_dir(folder).output();
-    let output = output.map_err(|error| Error::Incomplete(format!("cannot run {}: {error}", options.duckdb)))?;
-    if !output.status.success() {
-        return Err(Error::Incomplete(format!("DuckDB failed: {}", String::from_utf8_lossy(&output.stderr))));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn compare(work: &str, ours: (String, Duration), theirs: (String, Duration)) -> Result<()> {

@@ -1,11 +1,11 @@
 //! The promoted-listings pipeline, around a day of 23 hours.
 
+use crate::model::Type::{Date, Decimal, Int, Text, Timestamp};
+use crate::model::{Model, Row, Table, Value};
 use rand::Rng;
 use rand::rngs::StdRng;
 use serde_json::{Value as Json, json};
 use trueup_datasets::listings::{CORRECTED_DAY_MS, PIPELINE};
-use trueup_harness::model::Type::{Date, Decimal, Int, Text, Timestamp};
-use trueup_harness::model::{Model, Row, Table, Value};
 
 use super::rollup::{count, day, grouped, is_among_first, is_of, sum};
 use super::{HOUR, MINUTE, SECOND, Subject, Tables, one_of};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trueup_harness::model::{Model, Row, Table, Type, Value};
+use crate::model::{Model, Row, Table, Type, Value};
 
 /// `columns` names the values of `key` and then those of `measures`.
 pub fn grouped<'a, const KEY: usize, const MEASURES: usize>(

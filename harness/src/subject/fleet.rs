@@ -1,10 +1,10 @@
 //! The pipeline of `fleet.toml`, around a day of 25 hours.
 
+use crate::model::Type::{Bool, Date, Decimal, Int, Text};
+use crate::model::{Model, Row, Table, Value};
 use rand::Rng;
 use rand::rngs::StdRng;
 use serde_json::{Value as Json, json};
-use trueup_harness::model::Type::{Bool, Date, Decimal, Int, Text};
-use trueup_harness::model::{Model, Row, Table, Value};
 
 use super::rollup::{count, day, grouped, is_among_first, is_of, sum};
 use super::{HOUR, SECOND, Subject, Tables, one_of};
