@@ -16,10 +16,10 @@ mod replay;
 mod run;
 mod send;
 mod sending;
-mod size;
 mod sources;
 mod status;
 mod subscribe;
+mod token;
 
 use std::io;
 use std::process::ExitCode;
@@ -30,7 +30,7 @@ use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::metrics::METRICS;
-use crate::{Error, Result};
+use crate::{Error, Result, size};
 use client::{Client, Repeat};
 use output::{Format, Table};
 
@@ -44,6 +44,8 @@ struct Arguments {
     /// How results are printed. Only `query` can write Parquet.
     #[arg(long, global = true, value_enum, default_value = "table")]
     format: Format,
+    #[command(flatten)]
+    trust: client::Trust,
     #[command(subcommand)]
     command: Command,
 }
@@ -93,6 +95,9 @@ enum ClientCommand {
     Purge,
     /// Write a table as Parquet, in a folder for each day.
     Export(export::Arguments),
+    /// Make, list and revoke tokens.
+    #[command(subcommand)]
+    Token(token::Command),
 }
 
 /// Runs the command line of this process.
@@ -106,7 +111,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(Arguments { url, format, command }: Arguments) -> Result<()> {
+fn execute(Arguments { url, format, trust, command }: Arguments) -> Result<()> {
     if format == Format::Parquet && !matches!(command, Command::Client(ClientCommand::Query(_))) {
         return Err(Error::Input("only `query` writes Parquet; use --format table, csv or json".into()));
     }
@@ -115,7 +120,7 @@ fn execute(Arguments { url, format, command }: Arguments) -> Result<()> {
     log::start(if matches!(command, Command::Run(_) | Command::Member) { "warn,trueup=info" } else { "warn" })?;
     match command {
         Command::Demo(arguments) => demo::run(&arguments),
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(arguments, trust.no_tls),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
@@ -123,7 +128,7 @@ fn execute(Arguments { url, format, command }: Arguments) -> Result<()> {
         }
         Command::Member => run::member(),
         Command::Client(command) => {
-            let client = Client::new(&url)?;
+            let client = Client::new(&url, &trust)?;
             let runtime = runtime(tokio::runtime::Builder::new_current_thread())?;
             let outcome = runtime.block_on(command.execute(&client, format));
             // A read of standard input may still be blocked, and must not keep the process.
@@ -148,6 +153,7 @@ impl ClientCommand {
             Self::Undo(arguments) => correct::undo(client, format, arguments).await,
             Self::Jobs(arguments) => jobs::run(client, format, arguments).await,
             Self::Export(arguments) => export::run(client, format, arguments).await,
+            Self::Token(command) => token::run(client, format, command).await,
             Self::Checkpoint => post_and_print(client, format, "checkpoint").await,
             Self::Purge => post_and_print(client, format, "purge").await,
         }

@@ -29,6 +29,7 @@ mod recovery;
 mod retention;
 mod rollup_files;
 mod rollup_scan;
+mod scope;
 mod snapshot;
 mod sources;
 mod staging;
@@ -60,6 +61,7 @@ pub(crate) use subscription::{Start, Subscription};
 pub use write::{Once, Written};
 
 use self::generation::Generation;
+use self::scope::Scope;
 use self::snapshot::Reading;
 use crate::cluster::Command;
 use crate::decode::Origin;
@@ -98,7 +100,7 @@ impl Options {
 
 /// A running pipeline. Clones share it, and every method blocks.
 #[derive(Clone)]
-pub struct Engine(Arc<Running>, Option<Arc<Generation>>);
+pub struct Engine(Arc<Running>, Option<Arc<Generation>>, Scope);
 
 struct Running {
     current: Mutex<Arc<Generation>>,
@@ -158,7 +160,7 @@ impl Engine {
         })?;
         let (current, scratch) = (Generation::start(core)?.into(), cache.join(core::SCRATCH));
         let running = Running { current, uploads, scratch, handle, runtime: Some(runtime), lock };
-        Ok(Self(Arc::new(running), None))
+        Ok(Self(Arc::new(running), None, Scope::default()))
     }
 
     /// The pipeline as it is now.
@@ -177,15 +179,14 @@ impl Engine {
     /// Runs read-only SQL at the latest epoch.
     pub fn query(&self, sql: &str) -> Result<Answer> {
         let now = self.generation();
-        now.core.failure.check()?;
-        now.queries.run(Arc::new(Reading::new(&now.core, now.core.applier.snapshot())), sql)
+        now.queries.run(self.source(&now.core)?, sql, self.ticket())
     }
 
     /// The rows of one key of a session, without planning a query. `key` has the text of each column's value.
     pub fn look_up(&self, session: &str, key: &BTreeMap<String, String>) -> Result<Found> {
         let core = self.core();
         core.failure.check()?;
-        Reading::new(&core, core.applier.snapshot()).look_up(session, key)
+        Reading::new(&core, core.applier.snapshot()).look_up(session, key, self.tenant())
     }
 
     fn latest(&self) -> Result<Reading> {
@@ -197,7 +198,7 @@ impl Engine {
     /// Follows the changes of a table or a route.
     pub(crate) fn subscribe(&self, name: &str, start: Start) -> Result<Subscription> {
         let now = self.generation();
-        Subscription::new(&now.core, &now.queries, name, start)
+        Subscription::new(&now.core, &now.queries, name, start, self.2.clone())
     }
 
     /// The declared feeds and routes.

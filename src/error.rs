@@ -25,6 +25,18 @@ pub enum Error {
     /// The operator has not allowed this.
     #[error("{0}")]
     Forbidden(String),
+    /// The caller has no token, or one that is not known.
+    #[error("{0}")]
+    Unauthenticated(String),
+    /// A queue is full, or the caller asks too fast; nothing was done.
+    #[error("{0}")]
+    Busy(String),
+    /// A query passed a limit of its token.
+    #[error("{0}")]
+    OverLimit(String),
+    /// The query's client cancelled it, or went away.
+    #[error("{0}")]
+    Cancelled(String),
     /// A passing fault of the store or the cluster. A write may or may not have happened.
     #[error("{0}")]
     Unavailable(String),
@@ -49,6 +61,10 @@ impl Error {
             Self::TooLarge(_) => "too_large",
             Self::Refused(_) => "refused",
             Self::Forbidden(_) => "forbidden",
+            Self::Unauthenticated(_) => "unauthenticated",
+            Self::Busy(_) => "too_many_requests",
+            Self::OverLimit(_) => "over_limit",
+            Self::Cancelled(_) => "cancelled",
             Self::Unavailable(_) => "unavailable",
             Self::Damaged(_) => "damaged",
             Self::Internal(_) => "internal",
@@ -57,7 +73,7 @@ impl Error {
 
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
-        matches!(self, Self::Unavailable(_))
+        matches!(self, Self::Unavailable(_) | Self::Busy(_))
     }
 }
 

@@ -48,6 +48,7 @@
 //! [`Answer`] is an iterator of Arrow batches. [`Corrections`] replaces days and takes them back. [`Sources`] reads
 //! the topics and folders that the pipeline names.
 
+mod access;
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
@@ -65,6 +66,7 @@ mod postgres;
 mod query;
 mod server;
 mod sinks;
+mod size;
 mod sources;
 mod spool;
 mod sql;

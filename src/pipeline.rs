@@ -2,6 +2,7 @@
 //!
 //! Everything here is resolved: names have become positions, durations microseconds and SQL plans.
 
+mod access;
 mod file;
 mod kafka;
 mod outlet;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 
+pub use access::{Limits, Tenant};
 pub use kafka::Kafka;
 pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
 pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
@@ -41,6 +43,7 @@ pub struct Pipeline {
     pub(crate) rollups: Vec<Rollup>,
     /// The feeds, and then the routes.
     pub(crate) outlets: Vec<Arc<Outlet>>,
+    pub(crate) access: access::AccessSettings,
     pub(crate) dialect: Dialect,
 }
 

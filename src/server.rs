@@ -1,5 +1,6 @@
 //! The HTTP API. Handlers only move bytes and wait; the engine's work runs on threads that may block.
 
+mod connections;
 mod failure;
 mod feeds;
 mod guard;
@@ -7,10 +8,12 @@ mod incoming;
 mod jobs;
 mod metrics;
 mod pipeline;
+mod roles;
 mod sources;
 mod sql;
 mod status;
 mod streams;
+mod tokens;
 mod turns;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -20,12 +23,12 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::routing::{delete, get, post};
 use axum::{Json, Router, middleware};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::{Access, Transport};
 use crate::corrections::Corrections;
 use crate::engine::Engine;
 use crate::sources::Sources;
@@ -39,44 +42,42 @@ pub(crate) use pipeline::{PipelineView, TableView, is_day_or_time};
 pub(crate) use sources::{ReplayRequest, ResumeRequest, Resumed};
 pub(crate) use sql::EPOCH_HEADER;
 pub(crate) use status::StatusView;
+pub(crate) use tokens::TokenList;
 use turns::Turns;
 
 /// A bound port. Connections wait on it until [`Self::serve`] is called.
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
+    transport: Transport,
 }
 
 struct Shared {
+    /// It sees every tenant's rows. What a tenant may ask for goes through its caller's engine.
     engine: Engine,
+    access: Access,
     corrections: Arc<Corrections>,
     sources: Arc<Sources>,
     draining: CancellationToken,
     writes: Turns,
     /// Apart from `writes`, so that live rows never wait behind a load.
     files: Turns,
-    queries: Turns,
-    look_ups: Turns,
     subscribers: Turns,
+    /// Apart from `subscribers`, so that tenants never keep the operator's out.
+    tenant_subscribers: Turns,
 }
 
 impl Server {
-    /// Refuses any address but a loopback one.
-    pub fn bind(address: &str) -> Result<Self> {
+    pub(crate) fn bind(address: &str, transport: Transport) -> Result<Self> {
         let wrong = |error| Error::Input(format!("{address:?} is not an address like 127.0.0.1:7474: {error}"));
         let mut resolved: Vec<SocketAddr> = address.to_socket_addrs().map_err(wrong)?.collect();
-        if !resolved.iter().all(|address| address.ip().is_loopback()) {
-            return Err(Error::Forbidden(format!(
-                "{address} is not a loopback address, and anyone who reached it could read and change all data; \
-                 listen on 127.0.0.1, and reach that through SSH or a proxy that checks who is calling"
-            )));
-        }
+        resolved.iter().try_for_each(|address| transport.allow(address))?;
         // Clients try 127.0.0.1 by default.
         resolved.sort_by_key(SocketAddr::is_ipv6);
         let bind = || {
             let listener = TcpListener::bind(resolved.as_slice())?;
             listener.set_nonblocking(true)?;
-            Ok(Self { address: listener.local_addr()?, listener })
+            Ok(Self { address: listener.local_addr()?, listener, transport })
         };
         bind().map_err(|error: std::io::Error| {
             Error::Refused(format!("cannot listen on {address}: {error}; stop what uses it, or give another --listen"))
@@ -87,34 +88,41 @@ impl Server {
         self.address
     }
 
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.transport.tls().is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// Whether other machines can reach it.
+    pub fn is_public(&self) -> bool {
+        !self.address.ip().is_loopback()
+    }
+
     /// Serves until `stop` is ready, and then gives the requests under way as long as it says. Those that take
     /// longer end when the runtime does.
-    pub async fn serve(
+    pub(crate) async fn serve(
         self,
-        engine: Engine,
+        access: Access,
         corrections: Arc<Corrections>,
         sources: Arc<Sources>,
         stop: impl Future<Output = Duration>,
     ) -> Result<()> {
         let broken = |error| Error::Internal(format!("cannot accept connections: {error}"));
-        let draining = CancellationToken::new();
+        let (engine, draining) = (access.engine().clone(), CancellationToken::new());
         // From a GiB of memory up, more room would only queue further in.
         let room = (engine.memory() >> 20).min(1024);
         let shared = Shared {
             engine,
+            access,
             corrections,
             sources,
             draining: draining.clone(),
             writes: Turns::new("writes", room / 8, 32),
             files: Turns::new("files", room / 16, 8),
-            queries: Turns::new("queries", room / 32, 1),
-            look_ups: Turns::new("look-ups", room / 32, 1),
+            tenant_subscribers: Turns::new("subscribers", 256, 1),
             subscribers: Turns::new("subscribers", 64, 1),
         };
         let listener = tokio::net::TcpListener::from_std(self.listener).map_err(broken)?;
-        // This fails only on a connection that is gone already.
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serving = axum::serve(listener, routes(shared).into_make_service_with_connect_info::<SocketAddr>());
+        let serving = connections::serve(listener, self.transport.tls(), routes(shared), draining.clone());
         let deadline = async {
             let patience = stop.await;
             draining.cancel();
@@ -122,17 +130,21 @@ impl Server {
             tracing::warn!("cutting off the requests that did not finish in {patience:?}");
         };
         tokio::select! {
-            served = serving.with_graceful_shutdown(draining.clone().cancelled_owned()) => served.map_err(broken),
+            () = serving => Ok(()),
             () = deadline => Ok(()),
         }
     }
 }
 
 fn routes(shared: Shared) -> Router {
+    let shared = Arc::new(shared);
     Router::new()
         .route("/health", get(health))
         .route("/metrics", get(metrics::scrape))
         .route("/v1/status", get(status::show))
+        .route("/v1/whoami", get(tokens::who_am_i))
+        .route("/v1/tokens", get(tokens::list).post(tokens::create))
+        .route("/v1/tokens/{name}", delete(tokens::revoke))
         .route("/v1/pipeline", get(pipeline::describe))
         .route("/v1/streams/{name}", post(streams::write))
         .route("/v1/streams/{name}/resume", post(sources::resume))
@@ -154,8 +166,8 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/jobs/{id}/cancel", post(jobs::cancel))
         .fallback(no_such_path)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn(guard::only_local))
-        .with_state(Arc::new(shared))
+        .layer(middleware::from_fn_with_state(shared.access.clone(), guard::guard))
+        .with_state(shared)
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Json<Value> {

@@ -13,6 +13,7 @@ mod objects;
 mod parquet;
 mod receipts;
 mod segment;
+mod token;
 
 pub use catalog::{Action, Catalog, Copy, Day, Definition, RollupState, Table};
 pub use file::{Files, StoredFile};
@@ -24,6 +25,7 @@ pub use objects::Objects;
 pub use parquet::{ParquetFile, write_parquet};
 pub use receipts::{Counts, Receipt, Receipts};
 pub use segment::{Body, Bound, Rows, Segment, batch_bytes, fingerprints};
+pub use token::{Role, Token};
 
 /// The version of the store's format. A store of a later one is refused.
 pub const FORMAT: u32 = 1;

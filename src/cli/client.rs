@@ -1,11 +1,13 @@
 //! Requests to the server, repeated after a passing fault where that is safe.
 
 use std::error::Error as _;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use reqwest::{RequestBuilder, Response, Url};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{Certificate, RequestBuilder, Response, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -26,6 +28,17 @@ pub(super) enum Repeat {
     ByCaller,
 }
 
+/// How far the network is trusted.
+#[derive(Default, clap::Args)]
+pub(super) struct Trust {
+    /// A PEM file of the authorities that a client trusts, in place of the system's.
+    #[arg(long, global = true, env = "TRUEUP_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// Let tokens and data cross the network in clear, where a proxy or the network itself protects them.
+    #[arg(long, global = true, env = "TRUEUP_NO_TLS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_tls: bool,
+}
+
 #[derive(Clone)]
 pub(super) struct Client {
     http: reqwest::Client,
@@ -35,7 +48,12 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(url: &str) -> Result<Self> {
+    /// With the token in `TRUEUP_TOKEN`.
+    pub fn new(url: &str, trust: &Trust) -> Result<Self> {
+        Self::with_token(url, trust, std::env::var_os("TRUEUP_TOKEN").map(|token| token.to_string_lossy().into()))
+    }
+
+    pub fn with_token(url: &str, trust: &Trust, token: Option<String>) -> Result<Self> {
         let whole = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let parsed = Url::parse(&whole).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = parsed.ok_or_else(|| Error::Input(format!("{url:?} is not a URL like http://127.0.0.1:7474")))?;
@@ -43,6 +61,15 @@ impl Client {
         if url.scheme() == "http" {
             // Reading the system's roots would take longer than most commands.
             http = http.tls_certs_only([]);
+        } else if let Some(file) = &trust.ca_cert {
+            http = http.tls_certs_only(authorities(file)?);
+        }
+        if let Some(token) = token.filter(|token| !token.is_empty()) {
+            if url.scheme() == "http" && !url.host_str().is_some_and(is_loopback) && !trust.no_tls {
+                let advice = "use an https:// URL, or --no-tls if the network protects it";
+                return Err(Error::Forbidden(format!("the token would cross the network in clear; {advice}")));
+            }
+            http = http.default_headers(bearing(&token)?);
         }
         if url.host_str().is_some_and(is_loopback) {
             http = http.no_proxy();
@@ -58,6 +85,10 @@ impl Client {
 
     pub fn post(&self, path: &[&str]) -> RequestBuilder {
         self.http.post(self.url_of(path))
+    }
+
+    pub fn delete(&self, path: &[&str]) -> RequestBuilder {
+        self.http.delete(self.url_of(path))
     }
 
     fn url_of(&self, path: &[&str]) -> Url {
@@ -87,6 +118,10 @@ impl Client {
         let (mut first_fault, mut back_off) = (None, FIRST_BACK_OFF);
         loop {
             let (error, may_repeat) = match request()?.send().await {
+                Err(ref error) if let Some(fault) = tls_fault(error) => {
+                    let advice = "check the URL's scheme and host, and name a private authority with --ca-cert";
+                    return Err(Error::Refused(format!("TLS with {} failed ({fault}); {advice}", self.shown_url())));
+                }
                 Err(error) if error.is_connect() => {
                     let (url, cause) = (self.shown_url(), root_cause(&error));
                     let advice = "start one with `trueup run`, or name another with --url or TRUEUP_URL";
@@ -139,6 +174,26 @@ impl Client {
     fn shown_url(&self) -> String {
         self.url.origin().ascii_serialization()
     }
+}
+
+fn authorities(file: &Path) -> Result<Vec<Certificate>> {
+    let pem = std::fs::read(file).map_err(super::file_error("read", file))?;
+    let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| Error::Input(format!("{} holds no certificate in PEM form; check --ca-cert", file.display())))
+}
+
+fn bearing(token: &str) -> Result<HeaderMap> {
+    let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
+    let mut value =
+        value.map_err(|_| Error::Input("the token has characters that no token has; copy it again".into()))?;
+    value.set_sensitive(true);
+    Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
+}
+
+fn tls_fault<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a rustls::Error> {
+    // The source of an I/O error is not what it wraps, but the source of that.
+    let wrapped = error.downcast_ref::<std::io::Error>().and_then(|error| Some(error.get_ref()? as _));
+    error.downcast_ref().or_else(|| tls_fault(wrapped.or(error.source())?))
 }
 
 pub(super) fn cut_off(error: reqwest::Error) -> Error {

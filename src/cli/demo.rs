@@ -37,7 +37,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
-    let server = arguments.serve.then(|| Server::bind(&arguments.listen)).transpose()?;
+    let server = arguments.serve.then(|| Server::bind(&arguments.listen, Default::default())).transpose()?;
     // This holds a signal back until the story is told, so that the folder is always removed.
     let service = Service::new()?;
     let folder = tempfile::Builder::new().prefix("trueup-demo-").tempdir();

@@ -10,6 +10,7 @@ use std::{env, thread};
 use tokio::runtime::{Builder, Runtime};
 
 use super::{runtime, size, stop_signal};
+use crate::access::{Access, Transport};
 use crate::corrections::{Corrections, Prefixes};
 use crate::engine::{Engine, Options};
 use crate::pipeline::Pipeline;
@@ -36,9 +37,15 @@ pub(super) struct Arguments {
     /// The folder of the store.
     #[arg(long, value_name = "DIR", default_value = "trueup-data")]
     data: String,
-    /// A loopback address and port.
+    /// An address and port. Beyond loopback it needs tokens, and TLS or --no-tls.
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     listen: String,
+    /// A PEM file of the server's certificate and those that sign it.
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// A PEM file of that certificate's private key.
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// Processes of the local cluster.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     processes: u16,
@@ -62,13 +69,14 @@ pub(super) struct Arguments {
     watch: Vec<String>,
 }
 
-pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { pipeline, data, listen, processes, workers, memory, cache, force, allow, watch } = arguments;
+pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
+    let transport = Transport::new(arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref()), no_tls)?;
+    let Arguments { pipeline, data, listen, processes, workers, memory, cache, force, allow, watch, .. } = arguments;
     // Asked now, since an upgrade may replace the file while this runs.
     let program = env::current_exe().map_err(|error| Error::Internal(format!("cannot find this program: {error}")))?;
     let failures = env::var(FAILURES).ok().and_then(|count| count.parse().ok()).unwrap_or(0);
     let pipeline = Pipeline::read(&pipeline)?;
-    let server = Server::bind(&env::var(ADDRESS).unwrap_or(listen))?;
+    let server = Server::bind(&env::var(ADDRESS).unwrap_or(listen), transport)?;
     let address = server.address();
     let service = Service::new()?;
     // This outlives the service, so that a signal which comes after a failure is not lost.
@@ -125,10 +133,12 @@ impl Service {
     /// Serves until a signal or a failure of the engine, which it gives. Either way the engine is closed.
     pub fn serve(self, server: Server, engine: &Engine, corrections: Corrections) -> Result<Option<Error>> {
         let corrections = Arc::new(corrections);
-        let sources = Arc::new(Sources::start(engine).inspect_err(|_| {
+        let give_up = |_: &Error| {
             corrections.stop();
             drop(engine.close());
-        })?);
+        };
+        let access = Access::new(engine.clone(), server.is_public()).inspect_err(give_up)?;
+        let sources = Arc::new(Sources::start(engine).inspect_err(give_up)?);
         let watched = engine.clone();
         let failed = self.runtime.spawn_blocking(move || watched.wait_for_failure());
         let mut failure = None;
@@ -140,8 +150,8 @@ impl Service {
             }
             if failure.is_some() { LONGEST_WIND_DOWN } else { LONGEST_DRAIN }
         };
-        tracing::info!("listening on http://{} at epoch {}", server.address(), engine.epoch());
-        let served = self.runtime.block_on(server.serve(engine.clone(), corrections.clone(), sources.clone(), stop));
+        tracing::info!("listening on {} at epoch {}", server.url(), engine.epoch());
+        let served = self.runtime.block_on(server.serve(access, corrections.clone(), sources.clone(), stop));
         // This cuts the connections that did not finish in time.
         self.runtime.shutdown_background();
 

@@ -56,6 +56,7 @@ pub struct Core {
     pub groups: Arc<Claims<()>>,
     pub large_scans: Arc<Claims<()>>,
     pub turns: Arc<Claims<Turn>>,
+    pub query_log: Arc<crate::query::QueryLog>,
     pub sources: Mutex<Vec<Arc<Mutex<SourceReport>>>>,
 }
 

@@ -166,7 +166,7 @@ impl Delivery {
             _ if is_route => Start::After(floor),
             _ => Start::Snapshot,
         };
-        let subscription = Subscription::new(&self.core, &self.queries, &outlet.name, start)?;
+        let subscription = Subscription::new(&self.core, &self.queries, &outlet.name, start, Default::default())?;
         let planned = noted.and_then(|noted| noted.planned).filter(|&planned| planned > subscription.epoch());
         Ok(Connection { unnoted: sink.position(), sink, subscription, planned })
     }

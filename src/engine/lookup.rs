@@ -9,7 +9,8 @@ use trueup_dataflows::Arrangement;
 use super::changes::SessionRows;
 use super::snapshot::Reading;
 use crate::cluster::session_key;
-use crate::pipeline::Followed;
+use crate::pipeline::{Followed, Tenant};
+use crate::query::tenant::{masked, rows_of};
 use crate::sql::unknown;
 use crate::{Error, Result, codec};
 
@@ -44,12 +45,25 @@ impl Reading {
         root.key.iter().zip(names).map(read).collect()
     }
 
-    pub fn look_up(&self, name: &str, key: &BTreeMap<String, String>) -> Result<Found> {
+    pub fn look_up(&self, name: &str, key: &BTreeMap<String, String>, tenant: Option<&Tenant>) -> Result<Found> {
         let pipeline = &self.core.pipeline;
-        let names = || pipeline.sessions.iter().map(|session| session.name.as_str());
-        let session = names().position(|other| other == name);
-        let session = session.ok_or_else(|| Error::NotFound(unknown("session", name, names())))?;
-        let (key, mut encoded) = (self.key_columns(session, key)?, codec::Rows::default());
+        let is_shown = |session| tenant.is_none_or(|tenant| pipeline.has_tenant(Followed::Events(session), tenant));
+        let shown = || pipeline.sessions.iter().enumerate().filter(|(session, _)| is_shown(*session));
+        let Some((session, _)) = shown().find(|(_, session)| session.name == name) else {
+            return Err(Error::NotFound(unknown("session", name, shown().map(|(_, session)| session.name.as_str()))));
+        };
+        let found = self.find(session, self.key_columns(session, key)?);
+        let Some(tenant) = tenant else { return found };
+        let Found { epoch, sessions, events } = found.map_err(|error| match error {
+            // Their number may be another tenant's.
+            Error::TooLarge(_) => Error::TooLarge("this key has too many events for a look-up: query for them".into()),
+            error => masked(error),
+        })?;
+        Ok(Found { epoch, sessions: rows_of(tenant, &sessions)?, events: rows_of(tenant, &events)? })
+    }
+
+    fn find(&self, session: usize, key: Vec<ArrayRef>) -> Result<Found> {
+        let (pipeline, mut encoded) = (&self.core.pipeline, codec::Rows::default());
         encoded.encode(None, &key.iter().collect::<Vec<_>>(), 1)?;
         let hash = session_key(encoded.iter().next().unwrap_or_default(), self.core.seed);
 

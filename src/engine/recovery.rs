@@ -82,6 +82,7 @@ pub fn open(
         last_checkpoint: LastCheckpoint::new(checkpoint.clone()).into(),
         groups: Claims::new(budget.groups),
         large_scans: Claims::new(budget.large_scans),
+        query_log: Arc::default(),
         sources: Default::default(),
         turns: Claims::new(1),
         pipeline,

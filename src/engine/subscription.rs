@@ -6,10 +6,13 @@ use std::time::Duration;
 use super::core::Core;
 use super::feed_rows;
 use super::feeds::Recorded;
+use super::scope::Scope;
 use super::snapshot::Reading;
 use crate::cluster::Command;
-use crate::query::Queries;
+use crate::pipeline::Followed;
+use crate::query::{Queries, tenant};
 use crate::sinks::Message;
+use crate::sql::unknown;
 use crate::{Error, Result};
 
 /// One reading takes the epochs of about this many packs.
@@ -31,12 +34,23 @@ pub struct Subscription {
     /// Everything up to here has been read, once `snapshot` has.
     epoch: u64,
     snapshot: Option<(Arc<Queries>, Reading)>,
+    scope: Scope,
 }
 
 impl Subscription {
     /// Follows a declared feed or route, or else any table.
-    pub(super) fn new(core: &Arc<Core>, queries: &Arc<Queries>, name: &str, start: Start) -> Result<Self> {
+    pub(super) fn new(
+        core: &Arc<Core>,
+        queries: &Arc<Queries>,
+        name: &str,
+        start: Start,
+        scope: Scope,
+    ) -> Result<Self> {
         core.failure.check()?;
+        let shown = scope.tenant.as_ref().map(|tenant| core.pipeline.tables_of(tenant));
+        if let Some(shown) = shown.filter(|shown| !shown.iter().any(|table| table == name)) {
+            return Err(Error::NotFound(unknown("table", name, shown.iter().map(String::as_str))));
+        }
         let (feed, snapshot) = match core.feeds.declared.iter().find(|feed| feed.outlet.name == name) {
             Some(feed) => (Arc::clone(feed), core.applier.snapshot()),
             None => {
@@ -67,7 +81,7 @@ impl Subscription {
         };
         let reading = || (Arc::clone(queries), Reading::new(core, snapshot));
         let snapshot = (start == Start::Snapshot).then(reading);
-        let subscription = Self { core: Arc::clone(core), feed, epoch, snapshot };
+        let subscription = Self { core: Arc::clone(core), feed, epoch, snapshot, scope };
         let floor = subscription.feed.history.lock().floor;
         subscription.check_floor(floor).map(|()| subscription)
     }
@@ -109,8 +123,24 @@ impl Subscription {
     /// Shows the snapshot, if that is still owed, and then all up to the end of `until`, a visible epoch.
     /// After an error the subscription is of no more use.
     pub fn read(&mut self, until: u64, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
+        let Some(tenant) = self.scope.tenant.clone() else { return self.read_all(until, visit) };
+        let visit_own = |message| match message {
+            Message::Rows(rows) => visit(Message::Rows(tenant::rows_of(&tenant, &rows)?)),
+            marker => visit(marker),
+        };
+        self.read_all(until, visit_own).map_err(|error| match error {
+            Error::Refused(_) if self.feed.broken.lock().is_none() => error,
+            error => tenant::masked(error),
+        })
+    }
+
+    fn read_all(&mut self, until: u64, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
         if let Some((queries, reading)) = self.snapshot.take() {
-            let answer = queries.run(Arc::new(reading), &format!("select * from \"{}\"", self.feed.outlet.name))?;
+            // The changes number followers among every tenant's, and the snapshot must agree with them.
+            let is_numbered = matches!(self.feed.outlet.table, Followed::Events(_));
+            let source = if is_numbered { Arc::new(reading) } else { self.scope.source(reading) };
+            let sql = format!("select * from \"{}\"", self.feed.outlet.name);
+            let answer = queries.run(source, &sql, &self.scope.ticket)?;
             visit(Message::Snapshot(self.epoch))?;
             for rows in answer {
                 visit(Message::Rows(feed_rows::signed(self.epoch, &rows?, 0)?))?;

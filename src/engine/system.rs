@@ -56,6 +56,7 @@ pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
             ("match_rate", Float), ("early", Int),
             ("delay_p50", Float), ("delay_p90", Float), ("delay_p99", Float), ("delay_max", Float),
         ])),
+        ("queries", crate::query::QueryLog::schema(pipeline.timezone)),
         ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
         ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
     ];
@@ -107,6 +108,7 @@ impl Reading {
                 "corrections" => reading.snapshot.catalog.jobs.iter().map(|job| reading.job(job)).collect(),
                 "streams" => reading.streams(),
                 "sources" => reading.sources()?,
+                "queries" => reading.core.query_log.rows(reading.core.pipeline.timezone),
                 "rollups" => reading.rollups(),
                 _ => reading.workers(),
             };

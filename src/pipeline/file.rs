@@ -19,7 +19,7 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     }
     let document = Setting::document(text)?;
     let file = Setting::root(&document, text)
-        .table(&["timezone", "stream", "session", "rollup", "feed", "route"], &["dimension", "report", "access"])?;
+        .table(&["timezone", "stream", "session", "rollup", "feed", "route", "access"], &["dimension", "report"])?;
     let timezone = file.optional("timezone", timezone)?.unwrap_or(Tz::UTC);
 
     let mut names = TableNames::default();
@@ -53,6 +53,7 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
         sessions,
         rollups: Vec::new(),
         outlets: Vec::new(),
+        access: file.optional("access", super::access::read)?.unwrap_or_default(),
         dialect,
     };
     pipeline.rollups = rollups.iter().map(|setting| rollup::read(setting, &pipeline)).collect::<Checked<_>>()?;

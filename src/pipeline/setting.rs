@@ -19,18 +19,23 @@ const SHOWN: usize = 200;
 pub struct Fault {
     at: usize,
     message: String,
+    /// The line is not to be shown.
+    is_secret: bool,
 }
 
 pub type Checked<T> = Result<T, Fault>;
 
 impl Fault {
     pub fn new(at: usize, message: impl Into<String>) -> Self {
-        Self { at, message: message.into() }
+        Self { at, message: message.into(), is_secret: false }
     }
 
     pub fn show(&self, text: &str, file_name: &str) -> String {
         let before = &text[..text.floor_char_boundary(self.at.min(text.trim_end().len()))];
         let number = before.matches('\n').count() + 1;
+        if self.is_secret {
+            return format!("{file_name}:{number}: {}", self.message);
+        }
         let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
         let line = line.trim_start_matches('\u{feff}').chars().filter(|c| !c.is_control() || *c == '\t');
         format!("{file_name}:{number}: {}\n{number:>5} | {}", self.message, line.take(SHOWN).collect::<String>())
@@ -81,6 +86,11 @@ impl<'a> Setting<'a> {
 
     pub fn fault(&self, message: impl Into<String>) -> Fault {
         Fault::new(self.key_at, message)
+    }
+
+    /// A fault on a line that may hold a secret.
+    pub fn secret_fault(&self, message: impl Into<String>) -> Fault {
+        Fault { is_secret: true, ..self.fault(message) }
     }
 
     /// An error in the SQL that is this value, on the line of the SQL where that can be told.

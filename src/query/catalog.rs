@@ -14,7 +14,7 @@ use futures::FutureExt;
 use super::table::Table;
 use super::{Source, carry, views};
 use crate::error::Error;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Followed as Public, Pipeline};
 use crate::sql::unknown;
 
 const CATALOG: &str = "trueup";
@@ -24,14 +24,6 @@ const SYSTEM: &str = "system";
 pub struct Catalog<'a> {
     pub pipeline: &'a Pipeline,
     pub source: Arc<dyn Source>,
-}
-
-#[derive(Clone, Copy)]
-enum Public {
-    Stream(usize),
-    Events(usize),
-    Sessions(usize),
-    Rollup(usize),
 }
 
 impl Catalog<'_> {
@@ -60,7 +52,9 @@ impl Catalog<'_> {
         let sessions = sessions.iter().enumerate().flat_map(|(index, session)| {
             [(session.events_table(), Public::Events(index)), (session.sessions_table(), Public::Sessions(index))]
         });
-        rollups.chain(streams).chain(sessions)
+        let tenant = self.source.restricted().map(|source| &source.tenant);
+        let is_shown = move |table: Public| tenant.is_none_or(|tenant| self.pipeline.has_tenant(table, tenant));
+        rollups.chain(streams).chain(sessions).filter(move |(_, table)| is_shown(*table))
     }
 
     fn open(&self, table: Public) -> Result<Arc<dyn TableProvider>> {

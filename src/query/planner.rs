@@ -1,4 +1,4 @@
-//! From SQL to a running plan, with as much optimizing as the query deserves.
+//! From SQL to a physical plan, with as much optimizing as the query deserves.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,16 +12,14 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{
-    FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
-};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{Explain, LogicalPlan};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
@@ -39,6 +37,12 @@ pub struct Planner {
     /// For joins too large for a hash table, which cannot spill: they sort and merge.
     merging: Mode,
     memory_bytes: u64,
+}
+
+pub struct Planned {
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub task: Arc<TaskContext>,
+    pub is_lookup: bool,
 }
 
 /// Settings that are made once, since copying them would cost as much as a small query.
@@ -87,7 +91,7 @@ impl Planner {
         })
     }
 
-    pub async fn start(&self, catalog: &Catalog<'_>, sql: &str) -> Result<SendableRecordBatchStream> {
+    pub async fn plan(&self, catalog: &Catalog<'_>, sql: &str) -> Result<Planned> {
         let dialect = &catalog.pipeline.dialect;
         let statement = dialect.parse(sql)?;
         if !only_reads(&statement) {
@@ -99,6 +103,10 @@ impl Planner {
         options.verify_plan(&plan).map_err(|_| read_only())?;
 
         let (plan, mode) = match plan {
+            // A plan shows the size of whole tables.
+            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) if catalog.source.restricted().is_some() => {
+                return Err(super::carry(crate::Error::Forbidden("a token with a tenant cannot use explain".into())));
+            }
             LogicalPlan::Explain(explain) => {
                 let (plan, mode) = self.optimize(dialect.analyze(explain.plan.as_ref().clone())?)?;
                 (
@@ -113,7 +121,7 @@ impl Planner {
             plan => self.optimize(dialect.analyze(plan)?)?,
         };
         let physical = mode.state.query_planner().create_physical_plan(&plan, &mode.state).await?;
-        execute_stream(physical, mode.task.clone())
+        Ok(Planned { plan: physical, task: mode.task.clone(), is_lookup: std::ptr::eq(mode, &self.lookup) })
     }
 
     fn optimize(&self, mut plan: LogicalPlan) -> Result<(LogicalPlan, &Mode)> {

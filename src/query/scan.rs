@@ -40,6 +40,10 @@ impl ScanExec {
         Self { parts, rows, properties: Arc::new(properties) }
     }
 
+    pub fn parts(&self) -> usize {
+        self.parts.len()
+    }
+
     fn partitions(&self) -> usize {
         self.properties.partitioning.partition_count()
     }

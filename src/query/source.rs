@@ -16,6 +16,11 @@ pub type Part = std::sync::Arc<dyn Fn() -> Result<Batches, Error> + Send + Sync>
 pub trait Source: Send + Sync {
     fn epoch(&self) -> u64;
 
+    /// Itself, if it shows only one tenant's rows.
+    fn restricted(&self) -> Option<&super::Restricted> {
+        None
+    }
+
     /// The rows that stand in a stream. Batches have one column for each of `scan.columns`, and a
     /// row count even with none; their field names mean nothing.
     fn stream(&self, scan: StreamScan) -> Vec<Part>;
@@ -36,7 +41,7 @@ pub trait Source: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct StreamScan {
     pub stream: usize,
-    /// The session in which the stream is a follower, if a column is `Root` or `RootId`.
+    /// The session in which the stream is a follower, if a column is `Root` or `RootId` or there is a tenant.
     pub session: Option<usize>,
     pub columns: Vec<ScanColumn>,
     /// Rows outside any of these need not be read; they may come all the same.

@@ -95,7 +95,10 @@ impl Table {
 
     /// The values to which `filters` hold a rollup's first grouping column.
     pub fn first(&self, filters: &[Expr]) -> Option<Vec<ScalarValue>> {
-        let Kind::Rollup { first: Some(first), .. } = self.kind else { return None };
+        let Kind::Rollup { rollup, first: Some(first) } = self.kind else { return None };
+        if let Some(own) = self.source.restricted().and_then(|source| source.first(rollup)) {
+            return Some(vec![own]);
+        }
         filters.iter().filter_map(|filter| pushdown::values(filter, self.schema.field(first))).min_by_key(Vec::len)
     }
 
@@ -142,7 +145,7 @@ impl TableProvider for Table {
                     columns.iter().any(|column| matches!(column, ScanColumn::Root(_) | ScanColumn::RootId));
                 self.source.stream(StreamScan {
                     stream: *stream,
-                    session: session.filter(|_| needs_root),
+                    session: session.filter(|_| needs_root || self.source.restricted().is_some()),
                     columns,
                     bounds,
                 })

@@ -37,7 +37,7 @@ impl Fixture {
 
     fn write(&self, sql: &str, output: Output) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        write_answer(self.queries.run(self.source.clone(), sql)?, output, &mut bytes)?;
+        write_answer(self.queries.run(self.source.clone(), sql, &Arc::default())?, output, &mut bytes)?;
         Ok(bytes)
     }
 

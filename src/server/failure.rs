@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::StatusCode;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -27,12 +28,13 @@ impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         match problem.code.as_str() {
             "unavailable" | "timeout" => Self::Unavailable(problem.message),
+            "too_many_requests" => Self::Busy(problem.message),
             _ => Self::Refused(problem.message),
         }
     }
 }
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     status: StatusCode,
     problem: Problem,
 }
@@ -48,6 +50,9 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Pipeline(_) | Error::Input(_) | Error::Query(_) => StatusCode::BAD_REQUEST,
+            Error::OverLimit(_) | Error::Cancelled(_) => StatusCode::BAD_REQUEST,
+            Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Error::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Error::Refused(_) => StatusCode::CONFLICT,
@@ -76,6 +81,11 @@ impl From<QueryRejection> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({ "error": self.problem }))).into_response()
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, advice, Json(json!({ "error": self.problem }))).into_response()
     }
 }

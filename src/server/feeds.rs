@@ -20,6 +20,7 @@ use tokio::sync::mpsc;
 use super::failure::{Failure, Problem};
 use super::incoming::Incoming;
 use super::{Shared, blocking};
+use crate::access::{Admitted, Caller};
 use crate::engine::{Found, Replayed, Start, Subscription};
 use crate::query::JsonObjects;
 use crate::sinks::Message;
@@ -45,6 +46,7 @@ pub(super) async fn list(State(shared): State<Arc<Shared>>) -> Json<Value> {
 
 pub(super) async fn subscribe(
     State(shared): State<Arc<Shared>>,
+    caller: Caller,
     name: Result<Path<String>, PathRejection>,
     asked: Result<Query<Asked>, QueryRejection>,
 ) -> Result<Response, Failure> {
@@ -57,11 +59,13 @@ pub(super) async fn subscribe(
             return Err(Error::Input("a snapshot is of the latest epoch: leave `from` out".into()).into());
         }
     };
-    let turn = shared.subscribers.take(None).await?;
-    let engine = shared.engine.clone();
+    let admitted = caller.admit_subscription()?;
+    let turns = if caller.tenant().is_some() { &shared.tenant_subscribers } else { &shared.subscribers };
+    let turn = turns.take(None).await?;
+    let engine = admitted.engine();
     let subscription = blocking(move || engine.subscribe(&name, start)).await?;
     let (sender, mut receiver) = mpsc::channel(1);
-    let subscriber = Subscriber { shared, sender };
+    let subscriber = Subscriber { shared, caller, sender };
     parallel::spawn("subscriber", move || {
         if let Err(error) = subscriber.follow(subscription, start, until.unwrap_or(u64::MAX)) {
             // If this fails, the client has gone.
@@ -69,12 +73,17 @@ pub(super) async fn subscribe(
         }
         drop(turn);
     })?;
-    let lines = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+    let lines = futures::stream::poll_fn(move |context| {
+        // The body holds this, so that a snapshot is cancelled when its client goes.
+        let _held: &Admitted = &admitted;
+        receiver.poll_recv(context)
+    });
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }
 
 struct Subscriber {
     shared: Arc<Shared>,
+    caller: Caller,
     sender: mpsc::Sender<Result<Bytes, Infallible>>,
 }
 
@@ -83,7 +92,7 @@ impl Subscriber {
         if self.shared.draining.is_cancelled() || self.sender.is_closed() {
             return Err(Error::Unavailable("the server is stopping; subscribe again when it is back".into()));
         }
-        Ok(())
+        self.caller.check()
     }
 
     fn send(&self, lines: Vec<u8>) -> Result<()> {
@@ -151,14 +160,15 @@ pub(super) async fn replay(
 }
 
 pub(super) async fn look_up(
-    State(shared): State<Arc<Shared>>,
+    caller: Caller,
     name: Result<Path<String>, PathRejection>,
     key: Result<Query<BTreeMap<String, String>>, QueryRejection>,
 ) -> Result<Response, Failure> {
     let (Path(name), Query(key)) = (name?, key?);
-    let turn = shared.look_ups.take(None).await?;
+    let admitted = caller.admit().await?;
+    let engine = admitted.engine();
     let answer = blocking(move || {
-        let Found { epoch, sessions, events } = shared.engine.look_up(&name, &key)?;
+        let Found { epoch, sessions, events } = engine.look_up(&name, &key)?;
         let mut out = format!("{{\"epoch\":{epoch}").into_bytes();
         for (name, rows) in [("sessions", &sessions), ("events", &events)] {
             out.extend(format!(",\"{name}\":[").bytes());
@@ -167,7 +177,6 @@ pub(super) async fn look_up(
             out.push(b']');
         }
         out.extend(b"}\n");
-        drop(turn);
         Ok(out)
     });
     Ok(([(CONTENT_TYPE, "application/json")], answer.await?).into_response())

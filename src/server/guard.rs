@@ -1,21 +1,26 @@
+//! Finds out who is calling, and whether they may use the route.
+//!
 //! With no tokens, being on this machine is the only credential, and a browser lends that to any page.
 //! `Origin` gives away a page's request from elsewhere, and `Host` one whose name was pointed at loopback.
 
 use std::net::IpAddr;
 
-use axum::extract::Request;
+use axum::extract::{FromRequestParts, MatchedPath, Request, State};
 use axum::http::HeaderMap;
-use axum::http::header::{HOST, ORIGIN};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::failure::Failure;
 use super::incoming::Incoming;
+use super::roles;
+use crate::access::{Access, Caller, Need};
 use crate::{Error, Result};
 
-pub(super) async fn only_local(request: Request, next: Next) -> Response {
-    match check(request.headers()) {
+pub(super) async fn guard(State(access): State<Access>, mut request: Request, next: Next) -> Response {
+    match identify(&access, &mut request) {
         Ok(()) => next.run(request).await,
         Err(error) => {
             drop(Incoming::new(request.into_body()));
@@ -24,13 +29,46 @@ pub(super) async fn only_local(request: Request, next: Next) -> Response {
     }
 }
 
+fn identify(access: &Access, request: &mut Request) -> Result<()> {
+    if access.is_open() {
+        check(request.headers())?;
+    }
+    // With no route, the answer only says so.
+    let route = request.extensions().get::<MatchedPath>();
+    let need = route.map_or(Need::Token, |route| roles::need(request.method(), route.as_str()));
+    if need != Need::Nothing {
+        let caller = access.caller(secret(request.headers())?)?;
+        caller.require(need)?;
+        request.extensions_mut().insert(caller);
+    }
+    Ok(())
+}
+
+fn secret(headers: &HeaderMap) -> Result<Option<&str>> {
+    let Some(header) = headers.get(AUTHORIZATION) else { return Ok(None) };
+    match header.to_str().ok().and_then(|header| header.split_once(' ')) {
+        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(secret.trim())),
+        _ => Err(Error::Unauthenticated("send a token as `Authorization: Bearer TOKEN`".into())),
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let caller = parts.extensions.get().cloned();
+        caller.ok_or_else(|| Error::Internal("a route that needs no token has no caller".into()).into())
+    }
+}
+
 fn check(headers: &HeaderMap) -> Result<()> {
     let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     if host.contains('@') || !host.parse::<Authority>().is_ok_and(|authority| is_loopback(authority.host())) {
         return Err(Error::Forbidden(format!("the Host {host:?} is not this machine; use localhost or 127.0.0.1")));
     }
-    let own = format!("http://{host}");
-    match headers.get_all(ORIGIN).iter().find(|origin| !origin.as_bytes().eq_ignore_ascii_case(own.as_bytes())) {
+    let own = [format!("http://{host}"), format!("https://{host}")];
+    let is_own = |origin: &[u8]| own.iter().any(|own| origin.eq_ignore_ascii_case(own.as_bytes()));
+    match headers.get_all(ORIGIN).iter().find(|origin| !is_own(origin.as_bytes())) {
         Some(origin) => Err(Error::Forbidden(format!("pages from the Origin {origin:?} may not use this server"))),
         None => Ok(()),
     }

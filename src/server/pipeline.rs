@@ -1,13 +1,10 @@
 //! What clients need to know of the pipeline.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
 use axum::Json;
-use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
+use crate::access::Caller;
 use crate::pipeline::{Pipeline, Session};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,8 +40,9 @@ pub(crate) struct TableView {
     pub time: Option<String>,
 }
 
-pub(super) async fn describe(State(shared): State<Arc<Shared>>) -> Json<PipelineView> {
-    let pipeline = shared.engine.pipeline();
+pub(super) async fn describe(caller: Caller) -> Json<PipelineView> {
+    let engine = caller.engine();
+    let pipeline = engine.pipeline();
     let table = |name: String, time: Option<&str>| TableView { name, time: time.map(str::to_owned) };
     let mut tables = Vec::new();
     for stream in &pipeline.streams {
@@ -58,8 +56,10 @@ pub(super) async fn describe(State(shared): State<Arc<Shared>>) -> Json<Pipeline
         let time = rollup.schema.fields().iter().find(|field| is_day_or_time(field.data_type()));
         tables.push(table(rollup.name.clone(), time.map(|field| field.name().as_str())));
     }
-    let streams = pipeline.stream_names().into_iter().map(str::to_owned).collect();
-    let sessions = pipeline.sessions.iter().map(|session| SessionView::new(&pipeline, session)).collect();
+    tables.retain(|table| engine.shows(&table.name));
+    let streams = pipeline.stream_names().into_iter().filter(|name| engine.shows(name)).map(str::to_owned).collect();
+    let sessions = pipeline.sessions.iter().filter(|session| engine.shows(&session.events_table()));
+    let sessions = sessions.map(|session| SessionView::new(&pipeline, session)).collect();
     Json(PipelineView { timezone: pipeline.timezone.name().into(), streams, tables, sessions })
 }
 

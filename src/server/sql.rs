@@ -4,25 +4,23 @@
 //! answer with the right status. Later the status has gone, so a failure cuts the connection before the last chunk.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::ipc::writer::StreamWriter;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::Version;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde::Deserialize;
-use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 
-use super::Shared;
 use super::failure::Failure;
 use super::incoming::Incoming;
-use crate::query::{Answer, Output, write_answer};
+use crate::access::{Admitted, Caller};
+use crate::engine::Engine;
+use crate::query::{Answer, Class, Output, write_answer};
 use crate::{Error, Result};
 
 pub(crate) const EPOCH_HEADER: &str = "trueup-epoch";
@@ -41,7 +39,7 @@ struct Request {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+pub(super) enum Format {
     #[default]
     Json,
     Csv,
@@ -56,24 +54,36 @@ struct Piece {
     is_last: bool,
 }
 
-pub(super) async fn query(
-    State(shared): State<Arc<Shared>>,
-    version: Version,
-    body: Body,
-) -> Result<Response, Failure> {
+pub(super) async fn query(caller: Caller, version: Version, body: Body) -> Result<Response, Failure> {
     let Request { sql, format } = Incoming::new(body).json().await?;
-    let turn = shared.queries.take(None).await?;
-    let (sender, mut receiver) = mpsc::channel(PIECES_AHEAD);
+    respond(&caller, version, format, move |engine, sink| {
+        let answer = engine.query(&sql)?;
+        sink.epoch = answer.epoch();
+        format.write(answer, sink)
+    })
+    .await
+}
+
+/// Admits a request, and answers with what `write` gives on a thread that may block. It is cancelled when the
+/// client goes.
+pub(super) async fn respond(
+    caller: &Caller,
+    version: Version,
+    format: Format,
+    write: impl FnOnce(&Engine, &mut Sink) -> Result<()> + Send + 'static,
+) -> Result<Response, Failure> {
+    let admitted = caller.admit().await?;
+    let (engine, (sender, mut receiver)) = (admitted.engine(), mpsc::channel(PIECES_AHEAD));
     tokio::task::spawn_blocking(move || {
-        let mut sink = Sink { epoch: 0, held: Vec::new(), sender, runtime: shared.engine.runtime().clone() };
-        let written = shared.engine.query(&sql).and_then(|answer| {
-            sink.epoch = answer.epoch();
-            format.write(answer, &mut sink)
-        });
-        drop(turn);
-        let last = written.map(|()| sink.take(true));
-        // If this fails, the client has gone.
-        sink.send(last).ok();
+        let mut sink = Sink { epoch: 0, held: Vec::new(), sender, engine: engine.clone() };
+        let last = write(&engine, &mut sink).map(|()| sink.take(true));
+        // An error may have come as a writer's, which hides its kind.
+        let last = last.map_err(|error| engine.ticket().check().err().unwrap_or(error));
+        // Neither a turn nor a thread waits for a slow client to take the end.
+        if let Err(TrySendError::Full(last)) = sink.sender.try_send(last) {
+            let sender = sink.sender.clone();
+            tokio::spawn(async move { sender.send_timeout(last, LONGEST_STALL).await.is_ok() });
+        }
     });
 
     let first = next(&mut receiver).await?;
@@ -85,8 +95,8 @@ pub(super) async fn query(
         let why = "over HTTP/1.0 an answer that is cut off looks whole, so a large one needs HTTP/1.1";
         return Err(Error::TooLarge(why.into()).into());
     }
-    let others = stream::try_unfold(Some(receiver), async |receiver| {
-        let Some(mut receiver) = receiver else { return Ok::<_, Error>(None) };
+    let others = stream::try_unfold(Some((receiver, admitted)), async |rest: Option<(_, Admitted)>| {
+        let Some((mut receiver, admitted)) = rest else { return Ok::<_, Error>(None) };
         let piece = next(&mut receiver).await;
         if let Err(error) = &piece {
             tracing::warn!("an answer was cut off: {error}");
@@ -94,7 +104,7 @@ pub(super) async fn query(
             tokio::task::yield_now().await;
         }
         let piece = piece?;
-        Ok(Some((piece.bytes, (!piece.is_last).then_some(receiver))))
+        Ok(Some((piece.bytes, (!piece.is_last).then_some((receiver, admitted)))))
     });
     Ok((headers, Body::from_stream(stream::iter([Ok(first.bytes)]).chain(others))).into_response())
 }
@@ -114,7 +124,7 @@ impl Format {
         }
     }
 
-    fn write(self, answer: Answer, sink: &mut Sink) -> Result<()> {
+    pub fn write(self, answer: Answer, sink: &mut Sink) -> Result<()> {
         match self {
             Self::Json => write_answer(answer, Output::Json, sink),
             Self::Csv => write_answer(answer, Output::Csv, sink),
@@ -132,11 +142,11 @@ impl Format {
 }
 
 /// Writes fail once the client has gone, and that ends the query.
-struct Sink {
-    epoch: u64,
+pub(super) struct Sink {
+    pub epoch: u64,
     held: Vec<u8>,
     sender: mpsc::Sender<Result<Piece>>,
-    runtime: Handle,
+    engine: Engine,
 }
 
 impl Sink {
@@ -144,9 +154,18 @@ impl Sink {
         Piece { epoch: self.epoch, bytes: std::mem::take(&mut self.held).into(), is_last }
     }
 
-    fn send(&self, piece: Result<Piece>) -> io::Result<()> {
-        let sent = self.runtime.block_on(self.sender.send_timeout(piece, LONGEST_STALL));
-        sent.map_err(|_| io::Error::other("the client has gone, or does not read"))
+    fn send(&self, piece: Piece) -> io::Result<()> {
+        let ticket = self.engine.ticket();
+        let send = async {
+            let Err(TrySendError::Full(piece) | TrySendError::Closed(piece)) = self.sender.try_send(Ok(piece)) else {
+                return Ok(());
+            };
+            // No interactive turn waits for a client.
+            ticket.enter(Class::Ordinary).await?;
+            let sent = self.sender.send_timeout(piece, LONGEST_STALL).await;
+            sent.map_err(|_| Error::Cancelled("the client has gone, or does not read".into()))
+        };
+        self.engine.runtime().block_on(ticket.within(send)).map_err(io::Error::other)
     }
 }
 
@@ -155,7 +174,7 @@ impl Write for Sink {
         self.held.extend_from_slice(bytes);
         if self.held.len() > PIECE_BYTES || self.sender.is_closed() {
             let piece = self.take(false);
-            self.send(Ok(piece))?;
+            self.send(piece)?;
         }
         Ok(bytes.len())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Ids, Job, Receipt, Segment, StoredFile};
+use super::{Ids, Job, Receipt, Segment, StoredFile, Token};
 use crate::{Error, Result};
 
 /// Finished jobs beyond this many are forgotten, unless their correction is active.
@@ -26,6 +26,8 @@ pub struct Catalog {
     /// Small state that changes together with the rows, such as the offsets of sources and positions of sinks.
     #[serde(default)]
     pub notes: Arc<BTreeMap<String, Arc<serde_json::Value>>>,
+    /// By the hashes of their secrets. They are not notes, which are copied at every commit of a source.
+    pub tokens: Arc<BTreeMap<String, Arc<Token>>>,
 }
 
 /// The pipeline that the store is run under.
@@ -120,6 +122,11 @@ pub enum Action {
     },
     Job(Arc<Job>),
     Receipt(Receipt),
+    /// Adds a token, or without one revokes it.
+    Token {
+        hash: String,
+        token: Option<Arc<Token>>,
+    },
     /// Sets one of the catalog's notes. Null removes it.
     Note {
         name: String,
@@ -264,6 +271,10 @@ impl Catalog {
             }
             Action::Job(job) => self.save(job),
             Action::Receipt(_) => {}
+            Action::Token { hash, token: None } => _ = Arc::make_mut(&mut self.tokens).remove(hash),
+            Action::Token { hash, token: Some(token) } => {
+                Arc::make_mut(&mut self.tokens).insert(hash.clone(), Arc::clone(token));
+            }
             Action::Note { name, value } if value.is_null() => _ = Arc::make_mut(&mut self.notes).remove(name),
             Action::Note { name, value } => _ = Arc::make_mut(&mut self.notes).insert(name.clone(), Arc::clone(value)),
         }

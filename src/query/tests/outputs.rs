@@ -53,5 +53,8 @@ fn parquet_reads_back() {
     let shop = Fixture::shop();
     let bytes = bytes::Bytes::from(shop.write(ODD, Output::Parquet).unwrap());
     let read = ParquetRecordBatchReader::try_new(bytes, 10).unwrap().next().unwrap().unwrap();
-    assert_eq!(read.columns(), shop.queries.run(shop.source.clone(), ODD).unwrap().next().unwrap().unwrap().columns());
+    assert_eq!(
+        read.columns(),
+        shop.queries.run(shop.source.clone(), ODD, &Arc::default()).unwrap().next().unwrap().unwrap().columns()
+    );
 }

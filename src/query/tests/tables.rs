@@ -123,7 +123,8 @@ fn dropping_an_answer_stops_its_scans() {
     let shop = Fixture::shop();
     let holders = || Arc::strong_count(&shop.source.pipeline);
     let idle = holders();
-    let mut answer = shop.queries.run(shop.source.clone(), "select n from system.endless where n > 5").unwrap();
+    let mut answer =
+        shop.queries.run(shop.source.clone(), "select n from system.endless where n > 5", &Arc::default()).unwrap();
     answer.next().unwrap().unwrap();
     assert!(holders() > idle);
     drop(answer);

@@ -1,7 +1,7 @@
 //! Sizes as people write them.
 
 /// Bytes of `1GiB`, `512MB` or `1.5G`. A bare letter is binary, as in container limits.
-pub(super) fn parse(text: &str) -> Result<u64, String> {
+pub fn parse(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.trim().to_ascii_lowercase();
     let power = |letter: &u8| b"kmgt".iter().position(|known| known == letter).map(|position| position as i32 + 1);

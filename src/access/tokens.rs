@@ -1,0 +1,119 @@
+//! Making, listing and revoking tokens.
+
+use std::sync::Arc;
+
+use chrono::{SubsecRound, Utc};
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Access, admin};
+use crate::pipeline::{Pipeline, Tenant};
+use crate::store::{Role, Token};
+use crate::{Error, Result};
+
+const MOST_TOKENS: usize = 100_000;
+const LONGEST_NAME: usize = 128;
+const LONGEST_VALUE: usize = 1024;
+
+/// A new token with its secret, which is never shown again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Issued {
+    pub secret: String,
+    #[serde(flatten)]
+    pub token: Token,
+}
+
+/// 256 bits from a generator fit for keys, so that a plain hash is as good as a slow one.
+pub(crate) fn new_secret() -> String {
+    format!("trueup_{}", hex::encode(rand::random::<[u8; 32]>()))
+}
+
+pub(crate) fn hash_of(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+impl Access {
+    /// Those of the pipeline file and of the store, by name.
+    pub fn tokens(&self) -> Vec<Token> {
+        let mut tokens: Vec<_> = self.engine().pipeline().access.admins.iter().map(|(name, _)| admin(name)).collect();
+        tokens.extend(self.engine().tokens().values().map(|token| Token::clone(token)));
+        tokens.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        tokens
+    }
+
+    /// Makes all of them or none. It blocks.
+    pub fn create(&self, wanted: Vec<Token>) -> Result<Vec<Issued>> {
+        let _changing = self.0.changing.lock();
+        let known = self.tokens();
+        if known.len() + wanted.len() > MOST_TOKENS {
+            return Err(Error::TooLarge(format!("a store has at most {MOST_TOKENS} tokens: revoke some")));
+        }
+        let (pipeline, mut names) = (self.engine().pipeline(), HashSet::new());
+        names.extend(known.iter().map(|token| &token.name));
+        for token in &wanted {
+            check(token, &pipeline)?;
+            if !names.insert(&token.name) {
+                let name = &token.name;
+                return Err(Error::Refused(format!(
+                    "the name `{name}` is taken: revoke that token, or choose another"
+                )));
+            }
+        }
+        if !known.iter().chain(&wanted).any(is_admin) {
+            return Err(Error::Refused(
+                "once there is a token every request needs one, so the first must be an admin's: \
+                 `trueup token create NAME --role admin`"
+                    .into(),
+            ));
+        }
+        let created = Some(Utc::now().trunc_subsecs(0));
+        let issue = |token: &Token| Issued { secret: new_secret(), token: Token { created, ..token.clone() } };
+        let issued: Vec<_> = wanted.iter().map(issue).collect();
+        let changes = issued.iter().map(|issued| (hash_of(&issued.secret), Some(Arc::new(issued.token.clone()))));
+        self.engine().save_tokens(changes.collect())?;
+        Ok(issued)
+    }
+
+    /// It blocks. An admin's token always remains, so this never opens the server.
+    pub fn revoke(&self, name: &str) -> Result<Token> {
+        let _changing = self.0.changing.lock();
+        let (stored, known) = (self.engine().tokens(), self.tokens());
+        let Some((hash, token)) = stored.iter().find(|(_, token)| token.name == name) else {
+            return Err(match known.iter().any(|token| token.name == name) {
+                true => Error::Refused(format!("`{name}` is under [access] in the pipeline file: remove it there")),
+                false => Error::NotFound(format!("there is no token {name:?}; `trueup token list` shows them")),
+            });
+        };
+        if is_admin(token) && known.iter().filter(|token| is_admin(token)).count() == 1 {
+            return Err(Error::Refused(format!("`{name}` is the last admin's token: create another one first")));
+        }
+        self.engine().save_tokens(vec![(hash.clone(), None)])?;
+        self.0.usage.lock().remove(hash.as_str());
+        Ok(Token::clone(token))
+    }
+}
+
+fn is_admin(token: &Token) -> bool {
+    token.roles.contains(&Role::Admin)
+}
+
+fn check(Token { name, roles, tenant, limits, .. }: &Token, pipeline: &Pipeline) -> Result<()> {
+    let is_plain = name.starts_with(char::is_alphanumeric) && !name.contains(char::is_control);
+    let why = match tenant {
+        _ if !is_plain || name.len() > LONGEST_NAME => {
+            format!("a name is up to {LONGEST_NAME} bytes on one line, and begins with a letter or digit")
+        }
+        _ if roles.is_empty() => "it needs a role: read, write or admin".into(),
+        _ if limits.has_zero() => "a limit of zero would allow nothing".into(),
+        Some(_) if roles.iter().any(|role| *role != Role::Read) => "a token with a tenant can only read".into(),
+        Some(Tenant { value, .. }) if value.is_empty() || value.len() > LONGEST_VALUE => {
+            format!("a tenant's value is 1 to {LONGEST_VALUE} bytes")
+        }
+        Some(tenant @ Tenant { column, value }) if pipeline.tables_of(tenant).is_empty() => {
+            format!("no table has an int or text column {column:?} that can hold {value:?}, so it would see nothing")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Input(format!("cannot make the token {:?}: {why}", &name[..name.floor_char_boundary(LONGEST_NAME)])))
+}

@@ -1,0 +1,75 @@
+//! What one handle of the engine may see, and on what terms its queries run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Engine;
+use super::core::Core;
+use super::snapshot::Reading;
+use crate::Result;
+use crate::cluster::Command;
+use crate::pipeline::Tenant;
+use crate::query::{QueryLog, Restricted, Source, Ticket};
+use crate::store::{Action, Token};
+
+/// By default every row, without limits.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub tenant: Option<Arc<Tenant>>,
+    pub ticket: Arc<Ticket>,
+}
+
+impl Scope {
+    pub fn source(&self, reading: Reading) -> Arc<dyn Source> {
+        let pipeline = Arc::clone(&reading.core.pipeline);
+        match &self.tenant {
+            Some(tenant) => Arc::new(Restricted::new(Arc::new(reading), pipeline, Arc::clone(tenant))),
+            None => Arc::new(reading),
+        }
+    }
+}
+
+impl Engine {
+    /// A handle whose reads see only the tenant's rows, and run on the ticket's terms.
+    pub(crate) fn bound(&self, tenant: Option<Arc<Tenant>>, ticket: Arc<Ticket>) -> Self {
+        let mut bound = self.clone();
+        bound.2 = Scope { tenant, ticket };
+        bound
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&Tenant> {
+        self.2.tenant.as_deref()
+    }
+
+    pub(crate) fn ticket(&self) -> &Arc<Ticket> {
+        &self.2.ticket
+    }
+
+    /// The latest epoch, as this handle may see it.
+    pub(super) fn source(&self, core: &Arc<Core>) -> Result<Arc<dyn Source>> {
+        core.failure.check()?;
+        Ok(self.2.source(Reading::new(core, core.applier.snapshot())))
+    }
+
+    /// Whether a table of the pipeline exists for this handle.
+    pub(crate) fn shows(&self, table: &str) -> bool {
+        self.tenant().is_none_or(|tenant| self.pipeline().tables_of(tenant).iter().any(|shown| shown == table))
+    }
+
+    pub(crate) fn query_log(&self) -> Arc<QueryLog> {
+        Arc::clone(&self.core().query_log)
+    }
+
+    /// The store's tokens, by the hashes of their secrets.
+    pub(crate) fn tokens(&self) -> Arc<BTreeMap<String, Arc<Token>>> {
+        Arc::clone(&self.core().applier.snapshot().catalog.tokens)
+    }
+
+    /// Adds tokens and removes others, durably and in one epoch.
+    pub(crate) fn save_tokens(&self, changes: Vec<(String, Option<Arc<Token>>)>) -> Result<()> {
+        let actions = changes.into_iter().map(|(hash, token)| Action::Token { hash, token }).collect();
+        let core = self.core();
+        let visible = core.ledger.lock().commit(actions, Command::None)?;
+        visible.wait().map(drop)
+    }
+}

@@ -1,0 +1,91 @@
+//! Runs all but look-ups on threads of their own, which give way to ingestion and to look-ups.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::StreamExt;
+use tokio::runtime::{Builder, Runtime};
+
+use super::queues::Class;
+use super::scan::ScanExec;
+use super::{Ticket, classify, memory, watched};
+use crate::{Error, Result, parallel};
+
+/// Against a thread of the usual priority, one of these gets a tenth of a core.
+const NICENESS: i32 = 10;
+/// Scans block a thread each while they wait.
+const MOST_THREADS: usize = 1 << 14;
+/// A query that scans more parts than this is heavy.
+const ORDINARY_PARTS: usize = 8;
+/// Operators that can give many more rows than they take.
+const MULTIPLYING: [&str; 5] =
+    ["CrossJoinExec", "NestedLoopJoinExec", "RecursiveQueryExec", "UnnestExec", "LazyMemoryExec"];
+
+pub struct Background(Option<Runtime>);
+
+impl Background {
+    pub fn new() -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .thread_name("query")
+            .max_blocking_threads(MOST_THREADS)
+            .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
+            .on_thread_start(give_way)
+            .enable_all()
+            .build();
+        Ok(Self(Some(runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?)))
+    }
+
+    /// Waits for a turn, and starts the plan.
+    pub async fn start(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        task: &Arc<TaskContext>,
+        ticket: &Arc<Ticket>,
+    ) -> Result<SendableRecordBatchStream> {
+        let runtime = self.0.as_ref().ok_or_else(|| Error::Internal("the threads of queries have ended".into()))?;
+        ticket.enter(class_of(&plan)?).await?;
+        let task = ticket.limits.memory.map_or_else(|| Arc::clone(task), |bytes| memory::limited(task, bytes as usize));
+        let plan = watched::watch(plan, ticket).map_err(classify)?;
+        let mut stream = RecordBatchReceiverStream::builder(plan.schema(), 1);
+        let sender = stream.tx();
+        let drive = async move {
+            let mut batches = execute_stream(plan, task)?;
+            while let Some(batch) = batches.next().await {
+                if sender.send(Ok(batch?)).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        stream.spawn_on(drive, runtime.handle());
+        Ok(stream.build())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // Unlike dropping it, this may be done from another runtime's task.
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+/// On Linux a priority is a thread's own. A thread that one of these starts has inherited it already.
+fn give_way() {
+    use rustix::process::{getpid, getpriority_process, setpriority_process};
+    let lowered = getpriority_process(Some(getpid())).and_then(|usual| setpriority_process(None, usual + NICENESS));
+    if let Err(error) = lowered {
+        tracing::debug!("queries run at the usual priority: {error}");
+    }
+}
+
+fn class_of(plan: &Arc<dyn ExecutionPlan>) -> Result<Class> {
+    let mut parts = 0;
+    let is_heavy = plan.exists(|node| {
+        parts += node.downcast_ref::<ScanExec>().map_or(0, ScanExec::parts);
+        Ok(parts > ORDINARY_PARTS || MULTIPLYING.contains(&node.name()))
+    });
+    Ok(if is_heavy.map_err(classify)? { Class::Heavy } else { Class::Ordinary })
+}

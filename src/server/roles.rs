@@ -1,0 +1,29 @@
+//! Who may use each route. One that is not named here is for admins.
+
+use axum::http::Method;
+
+use crate::access::Need;
+
+/// `route` is the pattern as the router was given it.
+pub(super) fn need(method: &Method, route: &str) -> Need {
+    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+    match (method, route) {
+        ("GET", "/health") => Need::Nothing,
+
+        ("GET", "/v1/whoami") => Need::Token,
+        ("GET", "/v1/pipeline") => Need::Token,
+
+        ("POST", "/v1/sql") => Need::Read,
+        ("GET", "/v1/sessions/{name}") => Need::Read,
+        ("GET", "/v1/feeds/{name}") => Need::Read,
+
+        ("GET", "/metrics" | "/v1/status") => Need::ReadAll,
+        ("GET", "/v1/feeds") => Need::ReadAll,
+        ("GET", "/v1/jobs" | "/v1/jobs/{id}") => Need::ReadAll,
+
+        ("POST", "/v1/streams/{name}") => Need::Write,
+        ("GET" | "POST", "/v1/streams/{name}/shipments") => Need::Write,
+
+        _ => Need::Admin,
+    }
+}
