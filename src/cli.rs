@@ -9,10 +9,13 @@ mod jobs;
 mod load;
 mod log;
 mod lookup;
+mod nodes;
 mod output;
+mod promote;
 mod query;
 mod rejected;
 mod replay;
+mod restart;
 mod run;
 mod send;
 mod sending;
@@ -20,6 +23,7 @@ mod sources;
 mod status;
 mod subscribe;
 mod token;
+mod verify;
 
 use std::io;
 use std::process::ExitCode;
@@ -33,6 +37,9 @@ use crate::metrics::METRICS;
 use crate::{Error, Result, size};
 use client::{Client, Repeat};
 use output::{Format, Table};
+
+/// The exit code of a server that another has taken over from. A supervisor must not start it again.
+const FENCED: u8 = 3;
 
 /// Exact sessions and rollups over event logs, corrected by retraction and served as SQL.
 #[derive(Parser)]
@@ -93,6 +100,8 @@ enum ClientCommand {
     Checkpoint,
     /// Delete the corrections that newer ones have replaced. An undo then goes back to the live rows.
     Purge,
+    /// Make a replica the leader of its store. The leader before it can commit nothing more.
+    Promote,
     /// Write a table as Parquet, in a folder for each day.
     Export(export::Arguments),
     /// Make, list and revoke tokens.
@@ -106,7 +115,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::last_words(&error);
-            ExitCode::FAILURE
+            if matches!(error, Error::Fenced(_)) { FENCED.into() } else { ExitCode::FAILURE }
         }
     }
 }
@@ -155,6 +164,7 @@ impl ClientCommand {
             Self::Export(arguments) => export::run(client, format, arguments).await,
             Self::Token(command) => token::run(client, format, command).await,
             Self::Checkpoint => post_and_print(client, format, "checkpoint").await,
+            Self::Promote => promote::run(client, format).await,
             Self::Purge => post_and_print(client, format, "purge").await,
         }
     }

@@ -1,23 +1,30 @@
-//! The workers that run the dataflow: threads of this process, and of the members that it starts.
+//! The workers that run the dataflow: threads of this process and of its members, here or on other machines.
 //!
 //! The leader, process 0, moves all workers through the same *steps*: feed rows, complete the epoch, obey a
 //! command, publish a snapshot. Rows travel between workers over timely. Commands and reads of snapshots
 //! take a connection of their own, so that a reader never queues behind a step.
 
 mod cache;
+mod chores;
 mod evaluate;
 mod failure;
 mod feed;
 pub mod groups;
+mod host;
 mod layout;
+mod links;
 mod member;
 mod memory;
 mod network;
 mod node;
 mod protocol;
+pub mod relay;
+mod runs;
+mod service;
 mod view;
 mod worker;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -27,13 +34,15 @@ pub use cache::Cache;
 pub use evaluate::decode as decode_rows;
 pub use failure::Failure;
 pub use feed::{Feed, session_key};
+pub use host::{Host, serve_member};
 pub use layout::Layout;
-pub use member::serve_member;
 pub use memory::anonymous_bytes;
-pub use protocol::{Command, Expiry, Persisted, Setup, Side};
+pub use network::Hosts;
+pub use protocol::{Command, Expiry, Part, Persisted, Setup, Side};
 pub use view::View;
 
-use self::member::Member;
+use self::links::Links;
+use self::member::{Formed, Local, Member};
 use self::node::Node;
 use self::protocol::{Reply, Request};
 use crate::{Error, Result};
@@ -42,16 +51,40 @@ pub struct Cluster {
     node: Node,
     workers: usize,
     members: Arc<[Member]>,
+    links: Arc<Links>,
+    /// The members' processes, if they are on this machine and so share the cache.
+    locals: Mutex<Vec<Local>>,
+    has_hosts: bool,
+    /// Counts the chores that were handed round.
+    chores: AtomicUsize,
     /// Members keep the snapshot of a step for as long as its view lives here.
     views: Mutex<(u64, Vec<Weak<View>>)>,
 }
 
 impl Cluster {
-    /// Starts `setup.processes - 1` members, and every process's workers.
-    pub fn start(setup: &Setup, layout: Arc<Layout>, failure: &Arc<Failure>) -> Result<Self> {
-        let (members, sockets) = member::launch(setup, failure)?;
-        let node = Node::start(setup, 0, sockets, layout, Arc::clone(failure))?;
-        Ok(Self { node, workers: setup.processes * setup.workers, members: members.into(), views: Mutex::default() })
+    /// Starts every process's workers: on `hosts`, or else on this machine.
+    pub fn start(setup: &Setup, hosts: Option<&Hosts>, layout: Arc<Layout>, failure: &Arc<Failure>) -> Result<Self> {
+        let Formed { links, members, locals, sockets } = member::form(setup, hosts, failure)?;
+        Ok(Self {
+            node: Node::start(setup, 0, sockets, layout, Arc::clone(failure)).inspect_err(|_| links.cut())?,
+            workers: setup.processes * setup.workers,
+            members: members.into(),
+            links,
+            locals: locals.into(),
+            has_hosts: hosts.is_some(),
+            chores: AtomicUsize::new(0),
+            views: Mutex::default(),
+        })
+    }
+
+    /// Of every node, if they are machines.
+    pub fn hosts(&self) -> Option<&[String]> {
+        self.has_hosts.then_some(&self.links.addresses)
+    }
+
+    /// The members on other machines.
+    fn remote(&self) -> &[Member] {
+        if self.has_hosts { &self.members } else { &[] }
     }
 
     /// In all processes.
@@ -101,9 +134,16 @@ impl Cluster {
 
     /// Stops every worker and member.
     pub fn stop(&self) {
-        self.members.iter().for_each(Member::dismiss);
-        self.node.stop();
-        self.members.iter().for_each(Member::wait);
+        self.node.dismiss();
+        self.locals.lock().clear();
+        self.links.cut();
+        self.node.wait();
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.links.cut();
     }
 }
 

@@ -60,9 +60,10 @@ impl Corrections {
             |texts: &[String]| texts.iter().map(|text| Location::of_operator(text)).collect::<Result<Vec<_>>>();
         let watched = locate(&prefixes.watch)?;
         let allowed = Allowed::new([locate(&prefixes.allow)?, watched.clone()].concat());
+        let is_watching = !watched.is_empty() && !engine.is_replica();
         let corrections = Self { queue: Arc::new(Queue::open(engine, allowed)?), threads: Mutex::default() };
         corrections.spawn("corrections", Queue::work)?;
-        if !watched.is_empty() {
+        if is_watching {
             let watcher = watch::Watcher::open(&corrections.queue, watched)?;
             corrections.spawn("watch", move |queue| watcher.run(queue))?;
         }

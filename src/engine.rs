@@ -23,9 +23,13 @@ mod joins;
 mod ledger;
 mod lookup;
 mod matching;
+mod member_node;
+mod opening;
+mod options;
 mod pieces;
 mod readmission;
 mod recovery;
+mod replica;
 mod retention;
 mod rollup_files;
 mod rollup_scan;
@@ -37,6 +41,7 @@ mod stream_scan;
 mod subscription;
 mod summary;
 mod system;
+mod verify;
 mod write;
 
 use std::collections::BTreeMap;
@@ -54,10 +59,14 @@ pub(crate) use delivery::{FeedStatus, Replayed};
 pub(crate) use intake::Intake;
 pub(crate) use joins::RecentJoin;
 pub use lookup::Found;
+pub(crate) use member_node::MemberNode;
+pub use options::Options;
+pub(crate) use options::Role;
 pub use readmission::Readmitted;
 pub(crate) use sources::{Position, SourceKind, SourceReport, SourceState};
 pub(crate) use staging::{Prepared, StagedDay};
 pub(crate) use subscription::{Start, Subscription};
+pub(crate) use verify::Verified;
 pub use write::{Once, Written};
 
 use self::generation::Generation;
@@ -69,34 +78,7 @@ use crate::pipeline::Pipeline;
 use crate::query::Answer;
 use crate::sql::Zone;
 use crate::store::{Action, Job};
-use crate::{Error, Result, parallel};
-
-/// Scans block a thread each while they wait, and must never leave the store without one.
-const MOST_THREADS: usize = 1 << 14;
-
-/// Where and how an [`Engine`] runs.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The folder of the store.
-    pub data: String,
-    /// For what can be rebuilt; by default `cache` in the store's folder.
-    pub cache: Option<PathBuf>,
-    /// With more than one, the program must call [`serve_member`](crate::serve_member) when asked to.
-    pub processes: usize,
-    /// Threads in each process; by default the cores, shared out.
-    pub workers: Option<usize>,
-    /// Each process's budget in bytes; by default half the machine's or container's memory, shared out.
-    pub memory: Option<u64>,
-    /// Accepts a pipeline that changes or drops a rollup whose old figures cannot be computed again.
-    pub force: bool,
-}
-
-impl Options {
-    /// One process on all cores.
-    pub fn new(data: impl Into<String>) -> Self {
-        Self { data: data.into(), cache: None, processes: 1, workers: None, memory: None, force: false }
-    }
-}
+use crate::{Error, Result};
 
 /// A running pipeline. Clones share it, and every method blocks.
 #[derive(Clone)]
@@ -111,53 +93,29 @@ struct Running {
     lock: File,
 }
 
-/// Takes the cache for this process alone, and clears what the last one left half done.
-fn claim_cache(cache: &Path) -> Result<File> {
-    let cannot = |error: std::io::Error| Error::Input(format!("cannot use {}: {error}", cache.display()));
-    std::fs::create_dir_all(cache).map_err(cannot)?;
-    let lock = File::create(cache.join("lock")).map_err(cannot)?;
-    lock.try_lock().map_err(|error| match error {
-        std::fs::TryLockError::Error(error) => cannot(error),
-        std::fs::TryLockError::WouldBlock => {
-            Error::Refused(format!("another trueup is using {}; stop it first", cache.display()))
-        }
-    })?;
-    _ = std::fs::remove_dir_all(cache.join(core::SCRATCH));
-    std::fs::create_dir_all(cache.join(core::SCRATCH)).map_err(cannot)?;
-    Ok(lock)
-}
-
 impl Engine {
-    /// Opens the store, or starts one, and recovers all that was acknowledged.
+    /// Opens the store, or starts one, and recovers all that was acknowledged. Any other engine that leads the
+    /// store can commit nothing more.
     pub fn open(pipeline: Pipeline, options: Options) -> Result<Self> {
-        if options.data.contains("://") {
-            return Err(Error::Input(format!("{} is a URL, and the store must be a folder", options.data)));
-        }
-        let budget = budget::Budget::new(&options)?;
-        let data = PathBuf::from(&options.data);
-        let (cache, uploads) = (options.cache.unwrap_or_else(|| data.join("cache")), data.join("uploads"));
-        let lock = claim_cache(&cache)?;
+        Self::start(&Role::Lead(Arc::new(pipeline)), rand::random(), &options)
+    }
+
+    /// Opens a read replica of a store that another engine leads. It needs a cache of its own.
+    pub fn follow(options: Options) -> Result<Self> {
+        Self::start(&Role::Follow, 0, &options)
+    }
+
+    pub(crate) fn start(role: &Role, writer: u64, options: &Options) -> Result<Self> {
+        let (budget, cache) = (budget::Budget::new(options)?, options.cache_folder());
+        let lock = options::claim_cache(&cache)?;
+        let uploads = options.folder().filter(|_| !matches!(role, Role::Follow)).unwrap_or(&cache).join("uploads");
         std::fs::create_dir_all(&uploads)
-            .map_err(|error| Error::Input(format!("cannot use {}: {error}", data.display())))?;
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime
-            .thread_name("engine")
-            .max_blocking_threads(MOST_THREADS)
-            .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
-            .enable_all()
-            .build();
-        let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
-        let (pipeline, handle) = (Arc::new(pipeline), runtime.handle().clone());
-        let open = || recovery::open(Arc::clone(&pipeline), &data, &cache, budget, options.force, handle.clone());
-        let core = open().or_else(|error| {
-            if !error.is_retryable() {
-                return Err(error);
-            }
-            // Damage shows only as it is read. Where one run has it others may, so all are made again.
-            tracing::warn!("{error}; opening the store without the cache");
-            _ = std::fs::remove_dir_all(cache.join(core::RUNS));
-            open()
-        })?;
+            .map_err(|error| Error::Input(format!("cannot use {}: {error}", uploads.display())))?;
+        let runtime = options::start_threads()?;
+        let handle = runtime.handle().clone();
+        let open = || opening::open(role, writer, options, budget, handle.clone());
+        // A damaged run shows only as it is read, and is gone by the second attempt.
+        let core = open().or_else(|error| if error.is_retryable() { open() } else { Err(error) })?;
         let (current, scratch) = (Generation::start(core)?.into(), cache.join(core::SCRATCH));
         let running = Running { current, uploads, scratch, handle, runtime: Some(runtime), lock };
         Ok(Self(Arc::new(running), None, Scope::default()))
@@ -223,9 +181,13 @@ impl Engine {
 
     /// Checkpoints and stops. Dropping the last clone also stops, and leaves the log for the next start.
     pub fn close(&self) -> Result<()> {
-        let checkpointed = self.checkpoint();
+        let core = self.core();
+        let saved = match &core.replica {
+            Some(replica) => core.stop_following(replica),
+            None => core.checkpoint().map(drop),
+        };
         self.0.stop();
-        checkpointed.map(drop)
+        saved
     }
 
     /// Waits until the engine cannot go on, or is closed. After a [retryable](Error::is_retryable) failure,

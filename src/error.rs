@@ -40,6 +40,9 @@ pub enum Error {
     /// A passing fault of the store or the cluster. A write may or may not have happened.
     #[error("{0}")]
     Unavailable(String),
+    /// Another server leads the store now. A write may or may not have happened; ask that one.
+    #[error("{0}")]
+    Fenced(String),
     /// Stored data is missing, fails its checksum or is of a newer format.
     #[error("{0}")]
     Damaged(String),
@@ -65,7 +68,7 @@ impl Error {
             Self::Busy(_) => "too_many_requests",
             Self::OverLimit(_) => "over_limit",
             Self::Cancelled(_) => "cancelled",
-            Self::Unavailable(_) => "unavailable",
+            Self::Unavailable(_) | Self::Fenced(_) => "unavailable",
             Self::Damaged(_) => "damaged",
             Self::Internal(_) => "internal",
         }

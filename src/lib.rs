@@ -72,7 +72,7 @@ mod spool;
 mod sql;
 mod store;
 
-pub use cluster::serve_member;
+pub use cluster::{Hosts, serve_member};
 pub use corrections::{Correction, Corrections, Listed, Manifest, Prefixes, Upload, UploadedFile};
 pub use decode::{Format, Origin};
 pub use engine::{Engine, Found, Once, Options, Readmitted, Written};

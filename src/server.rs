@@ -1,5 +1,6 @@
 //! The HTTP API. Handlers only move bytes and wait; the engine's work runs on threads that may block.
 
+mod absence;
 mod connections;
 mod failure;
 mod feeds;
@@ -12,6 +13,7 @@ mod roles;
 mod sources;
 mod sql;
 mod status;
+mod store;
 mod streams;
 mod tokens;
 mod turns;
@@ -33,6 +35,7 @@ use crate::corrections::Corrections;
 use crate::engine::Engine;
 use crate::sources::Sources;
 use crate::{Error, Result};
+pub(crate) use absence::Absence;
 use failure::Failure;
 pub(crate) use failure::Problem;
 pub(crate) use guard::is_loopback;
@@ -97,6 +100,17 @@ impl Server {
         !self.address.ip().is_loopback()
     }
 
+    /// A server like this one, on a free port of loopback.
+    pub fn beside(&self) -> Result<Self> {
+        Self::bind("127.0.0.1:0", self.transport.clone())
+    }
+
+    /// Its port, for the runtime that the caller is in.
+    pub fn listener(&self) -> Result<tokio::net::TcpListener> {
+        let listener = self.listener.try_clone().and_then(tokio::net::TcpListener::from_std);
+        listener.map_err(|error| Error::Internal(format!("cannot accept connections: {error}")))
+    }
+
     /// Serves until `stop` is ready, and then gives the requests under way as long as it says. Those that take
     /// longer end when the runtime does.
     pub(crate) async fn serve(
@@ -106,7 +120,6 @@ impl Server {
         sources: Arc<Sources>,
         stop: impl Future<Output = Duration>,
     ) -> Result<()> {
-        let broken = |error| Error::Internal(format!("cannot accept connections: {error}"));
         let (engine, draining) = (access.engine().clone(), CancellationToken::new());
         // From a GiB of memory up, more room would only queue further in.
         let room = (engine.memory() >> 20).min(1024);
@@ -121,8 +134,9 @@ impl Server {
             tenant_subscribers: Turns::new("subscribers", 256, 1),
             subscribers: Turns::new("subscribers", 64, 1),
         };
-        let listener = tokio::net::TcpListener::from_std(self.listener).map_err(broken)?;
-        let serving = connections::serve(listener, self.transport.tls(), routes(shared), draining.clone());
+        let serving = connections::serve(self.listener()?, self.transport.tls(), routes(shared), draining.clone());
+        // The port must close when the draining starts.
+        drop(self);
         let deadline = async {
             let patience = stop.await;
             draining.cancel();
@@ -158,6 +172,8 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/checkpoint", post(checkpoint))
         .route("/v1/purge", post(purge))
         .route("/v1/deliveries", get(jobs::deliveries))
+        .route("/v1/verify", post(store::verify))
+        .route("/v1/promote", post(store::promote))
         .route("/v1/uploads", post(jobs::upload))
         .route("/v1/corrections", post(jobs::correct))
         .route("/v1/corrections/{id}/undo", post(jobs::undo))
@@ -171,7 +187,11 @@ fn routes(shared: Shared) -> Router {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    Json(json!({ "epoch": shared.engine.epoch() }))
+    let mut health = json!({ "epoch": shared.engine.epoch() });
+    if let Some(behind) = shared.engine.behind() {
+        health["replica"] = json!({ "seconds_behind": behind.as_secs_f64() });
+    }
+    Json(health)
 }
 
 async fn checkpoint(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Failure> {

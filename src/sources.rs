@@ -64,6 +64,9 @@ impl Sources {
     pub fn start(engine: &Engine) -> Result<Self> {
         let (engine, (running, ended)) = (engine.pinned(), crossbeam_channel::bounded(0));
         let sources = Self { controls: Mutex::default(), ended };
+        if engine.is_replica() {
+            return Ok(sources);
+        }
         let post = |stream, kind, name: &str| {
             let (report, (sender, orders)) = (engine.enlist_source(stream, kind, name), crossbeam_channel::unbounded());
             sources.controls.lock().push((Arc::clone(&report), sender));

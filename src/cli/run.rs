@@ -1,41 +1,39 @@
 //! `trueup run`: serving until a signal, and starting again after a failure that recovery mends.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, panic, thread};
 
+use futures::future::{Either, select};
 use tokio::runtime::{Builder, Runtime};
 
+use super::nodes::{self, Node};
+use super::restart::{Restart, Standing};
 use super::{runtime, size, stop_signal};
 use crate::access::{Access, Transport};
+use crate::cluster::relay;
 use crate::corrections::{Corrections, Prefixes};
-use crate::engine::{Engine, Options};
+use crate::engine::{Engine, Options, Role};
 use crate::pipeline::Pipeline;
-use crate::server::Server;
+use crate::server::{Absence, Server};
 use crate::sources::Sources;
 use crate::{Error, Result};
 
 pub(super) const DEFAULT_LISTEN: &str = "127.0.0.1:7474";
 const LONGEST_DRAIN: Duration = Duration::from_secs(20);
 /// How long a failed engine gets to stop its processes, and its requests to be answered.
-const LONGEST_WIND_DOWN: Duration = Duration::from_secs(2);
-/// Across a restart: the failures in a row, and the address, which matters when the port was 0.
-const FAILURES: &str = "TRUEUP_RESTART_FAILURES";
-const ADDRESS: &str = "TRUEUP_RESTART_ADDRESS";
-const MOST_FAILURES: u32 = 5;
+const LONGEST_WIND_DOWN: Duration = Duration::from_secs(1);
 /// A server that has served this long has its failures forgotten.
-const STEADY_AFTER: Duration = Duration::from_secs(60);
-const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
+const STEADY_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The pipeline file.
     pipeline: PathBuf,
-    /// The folder of the store.
-    #[arg(long, value_name = "DIR", default_value = "trueup-data")]
+    /// The store: a folder, or s3://BUCKET/PREFIX.
+    #[arg(long, value_name = "DIR_OR_URL", default_value = "trueup-data")]
     data: String,
     /// An address and port. Beyond loopback it needs tokens, and TLS or --no-tls.
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
@@ -55,7 +53,7 @@ pub(super) struct Arguments {
     /// Each process's budget, such as 1GiB or 512MB [default: a share of the machine's].
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory: Option<u64>,
-    /// Holds what can be rebuilt [default: DATA/cache].
+    /// Holds what can be rebuilt [default: DATA/cache, or trueup-cache for a bucket].
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
     /// Accept a pipeline that changes or drops a rollup whose rows have expired, and lose its old figures.
@@ -67,51 +65,118 @@ pub(super) struct Arguments {
     /// Correct a day when PREFIX/YYYY-MM-DD/_manifest.json appears.
     #[arg(long, value_name = "PREFIX")]
     watch: Vec<String>,
+    /// Follow a store that another server leads, under the store's pipeline, and serve reads.
+    #[arg(long)]
+    replica: bool,
+    #[command(flatten)]
+    nodes: nodes::Arguments,
 }
 
 pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
     let transport = Transport::new(arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref()), no_tls)?;
-    let Arguments { pipeline, data, listen, processes, workers, memory, cache, force, allow, watch, .. } = arguments;
+    let Arguments {
+        pipeline,
+        data,
+        listen,
+        processes,
+        workers,
+        memory,
+        cache,
+        force,
+        allow,
+        watch,
+        replica,
+        nodes,
+        ..
+    } = arguments;
     // Asked now, since an upgrade may replace the file while this runs.
     let program = env::current_exe().map_err(|error| Error::Internal(format!("cannot find this program: {error}")))?;
-    let failures = env::var(FAILURES).ok().and_then(|count| count.parse().ok()).unwrap_or(0);
-    let pipeline = Pipeline::read(&pipeline)?;
-    let server = Server::bind(&env::var(ADDRESS).unwrap_or(listen), transport)?;
-    let address = server.address();
-    let service = Service::new()?;
+    hush_lost_peers();
+    let mut restart = Restart::inherited();
+    let role = match restart.standing {
+        Standing::New if replica => Role::Follow,
+        Standing::New => Role::Lead(Arc::new(Pipeline::read(&pipeline)?)),
+        Standing::Promoted => Role::Promote,
+        Standing::Leader => Role::Resume,
+    };
+    let server = Server::bind(&restart.address.map_or(listen, |address| address.to_string()), transport)?;
+    restart.address = Some(server.address());
+    let node = nodes.bind()?;
+    let (processes, workers, hosts) =
+        (processes.into(), workers.map(Into::into), node.as_ref().map(|node| node.hosts.clone()));
+    let mut options = Options { data, cache, processes, hosts, workers, memory, force };
+    if options.cache.is_none() {
+        // They may all see one folder.
+        let index = node.as_ref().map(|node| node.index).filter(|&index| index > 0);
+        let own = [replica.then(|| "replica".to_owned()), index.map(|index| format!("node-{index}"))];
+        options.cache = Some(own.into_iter().flatten().fold(options.cache_folder(), |cache, own| cache.join(own)));
+    }
+    let service = match node {
+        Some(node) if node.index > 0 => return nodes::serve_member(node, options, &server),
+        Some(Node { hosts, listener, .. }) => {
+            let service = Service::new()?;
+            relay::receive(listener, &hosts, vec![restart.address], service.runtime.handle().clone())?;
+            service
+        }
+        None => Service::new()?,
+    };
     // This outlives the service, so that a signal which comes after a failure is not lost.
     let afterwards = runtime(Builder::new_current_thread())?;
-    let stop = afterwards.block_on(async { stop_signal() })?;
+    let mut stop = Box::pin(afterwards.block_on(async { stop_signal() })?);
 
-    let options = Options { data, cache, processes: processes.into(), workers: workers.map(Into::into), memory, force };
-    let (error, failures) = match Engine::open(pipeline, options) {
-        // A first start that fails is told to the operator at once.
-        Err(error) if failures == 0 => return Err(error),
-        Err(error) => (error, failures + 1),
+    // A lone server's first start keeps connections waiting, and tells the operator at once if it fails.
+    let is_patient = restart.cause.is_some() || options.hosts.is_some();
+    let reason = restart.cause.as_deref().unwrap_or("the cluster is starting; try again shortly");
+    let absence = is_patient.then(|| Absence::start(&server, service.runtime.handle(), reason)).transpose()?;
+    let ready = async {
+        tokio::time::sleep(restart.back_off()).await;
+        if let Some((hosts, absence)) = options.hosts.as_ref().zip(absence.as_ref()) {
+            nodes::wait_for_members(hosts, absence).await;
+            absence.explain("the cluster is recovering; try again shortly".to_owned());
+        }
+    };
+    if afterwards.block_on(async { matches!(select(&mut stop, pin!(ready)).await, Either::Left(_)) }) {
+        afterwards.shutdown_background();
+        return Ok(());
+    }
+    let error = match Engine::start(&role, restart.writer, &options) {
+        Err(error) if !is_patient => return Err(error),
+        Err(error) => error,
         Ok(engine) => {
-            let corrections = Corrections::start(engine.clone(), &Prefixes { allow, watch });
-            let corrections = corrections.inspect_err(|_| drop(engine.close()))?;
+            drop(absence);
             let started = Instant::now();
-            let Some(error) = service.serve(server, &engine, corrections)? else { return Ok(()) };
-            (error, if started.elapsed() < STEADY_AFTER { failures + 1 } else { 1 })
+            let ended = Corrections::start(engine.clone(), &Prefixes { allow, watch })
+                .inspect_err(|_| drop(engine.close()))
+                .and_then(|corrections| service.serve(server, &engine, corrections));
+            let Some(error) = ended.unwrap_or_else(Some) else { return Ok(()) };
+            restart.failures = if started.elapsed() < STEADY_AFTER { restart.failures } else { 0 };
+            restart.standing = match role {
+                Role::Follow if engine.is_promoted() => Standing::Promoted,
+                Role::Follow => Standing::New,
+                _ => Standing::Leader,
+            };
+            // A worker that waits for a lost peer would hold up the restart.
+            std::mem::forget(engine);
+            error
         }
     };
     if !error.is_retryable() {
         return Err(error);
     }
-    if failures >= MOST_FAILURES {
-        return Err(Error::Unavailable(format!("{error}\nGiving up after {failures} failures in a row; see the log")));
-    }
-    let back_off = FIRST_BACK_OFF * 3u32.pow(failures - 1);
-    tracing::error!("{error}; starting again in {back_off:?}");
-    if afterwards.block_on(async { tokio::time::timeout(back_off, stop).await }).is_ok() {
+    tracing::error!("{error}; starting again");
+    if afterwards.block_on(async { tokio::time::timeout(Duration::from_millis(1), stop).await }).is_ok() {
         return Ok(());
     }
-    // A new image has no thread, socket or lock of the old one, and supervisors see the same process.
-    let mut again = Command::new(program);
-    let error =
-        again.args(env::args_os().skip(1)).env(FAILURES, failures.to_string()).env(ADDRESS, address.to_string()).exec();
-    Err(Error::Internal(format!("cannot start again: {error}")))
+    Err(Restart { failures: restart.failures + 1, cause: Some(error.to_string()), ..restart }.execute(&program))
+}
+
+/// Timely's threads panic when a peer goes. That is reported as an error, so their own messages add nothing.
+fn hush_lost_peers() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| match panic.location() {
+        Some(place) if place.file().contains("timely_communication") => tracing::debug!("{panic}"),
+        _ => usual(panic),
+    }));
 }
 
 /// The threads that serve HTTP, and the signal that stops them.
@@ -172,9 +237,7 @@ impl Service {
     }
 }
 
-/// A terminal or a service manager signals the whole process group. A member outlasts that, so that `run` can
-/// checkpoint, and ends when `run` does.
 pub(super) fn member() -> Result<()> {
-    runtime(Builder::new_current_thread())?.block_on(async { stop_signal().map(drop) })?;
+    hush_lost_peers();
     crate::cluster::serve_member()
 }

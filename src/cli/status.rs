@@ -15,9 +15,16 @@ use crate::server::StatusView;
 const INDENT: &str = "  ";
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    /// Read the whole store instead, and name every file that is missing or damaged.
+    #[arg(long)]
+    verify: bool,
+}
 
-pub(super) async fn run(client: &Client, format: Format, _: Arguments) -> Result<()> {
+pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -> Result<()> {
+    if arguments.verify {
+        return super::verify::run(client, format).await;
+    }
     let status: StatusView = client.ask(Repeat::Safe, || Ok(client.get(&["status"]))).await?;
     match format {
         Format::Table => print(describe(&status)),

@@ -61,10 +61,11 @@ impl Cache {
         names.into_iter().for_each(|name| _ = std::fs::remove_file(self.folder.join(name.as_ref())));
     }
 
-    /// Fails if reading these slices met damage. The run is then deleted, so that opening again rebuilds it.
+    /// Fails if reading these slices met damage. Where one run has it others may, so all are then deleted, and
+    /// opening again rebuilds them.
     pub fn check<'a>(&self, slices: impl IntoIterator<Item = &'a Slice>) -> Result<()> {
         let Some(damaged) = slices.into_iter().find_map(|slice| slice.batch.check().err()) else { return Ok(()) };
-        self.delete([&damaged.0]);
+        self.delete(self.list());
         let path = self.folder.join(&damaged.0);
         Err(self.failure.raise(Error::Unavailable(format!("{} is damaged, and will be rebuilt", path.display()))))
     }

@@ -1,11 +1,12 @@
 //! A pipeline as the dataflow sees it: the plan, and which columns each stream's rows carry.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use trueup_dataflows::{Arrangement, Follower, Plan, Repeats, SessionPlan, StreamPlan};
 
 use crate::pipeline::{Followed, Input, Member, Pipeline, RollupSource};
+use crate::store::RunRef;
 
 pub struct Layout {
     pub pipeline: Arc<Pipeline>,
@@ -83,6 +84,14 @@ impl Layout {
     pub fn describe_rows(&self) -> String {
         let sessions = self.plan.sessions.iter().map(|session| (session.root, &session.followers, session.early));
         format!("{:?} {:?} {:?} {:?}", self.plan.streams, sessions.collect::<Vec<_>>(), self.carried, self.keys)
+    }
+
+    /// Runs by the labels of their arrangements.
+    pub fn label_runs(&self, runs: &[(usize, RunRef)]) -> BTreeMap<String, Vec<RunRef>> {
+        let (arrangements, mut labelled) = (self.plan.arrangements(), BTreeMap::<_, Vec<_>>::new());
+        runs.iter()
+            .for_each(|(number, run)| labelled.entry(self.label(arrangements[*number])).or_default().push(run.clone()));
+        labelled
     }
 
     /// The name under which a checkpoint lists an arrangement's runs.

@@ -10,7 +10,7 @@ use timely::communication::allocator::zero_copy::initialize::initialize_networki
 use timely::communication::{Allocator, AllocatorBuilder, Hooks, initialize_from};
 use trueup_dataflows::Persisted as Run;
 
-use super::member::Sockets;
+use super::links::Sockets;
 use super::memory::Memory;
 use super::protocol::{Command, Persisted, Setup};
 use super::view::Shard;
@@ -61,7 +61,7 @@ impl Node {
             let Some(inbox) = inboxes[allocator.index() % setup.workers].lock().take() else { return };
             let work = || Worker::new(allocator, &setup, layout.clone(), runs.clone(), failed.clone()).serve(&inbox);
             if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
-                failed.raise(Error::Unavailable("a worker has stopped".to_owned()));
+                failed.raise(Error::Unavailable("a worker has lost its peers; try again shortly".to_owned()));
             }
         };
         let threads = initialize_from(builders, Box::new(network), serve).map_err(|error| cannot(&error))?;
@@ -113,8 +113,12 @@ impl Node {
         Ok(persisted)
     }
 
-    pub fn stop(&self) {
+    /// Has the workers end.
+    pub fn dismiss(&self) {
         self.orders.lock().clear();
+    }
+
+    pub fn wait(&self) {
         _ = self.ended.recv_timeout(STOP_TIME);
     }
 }

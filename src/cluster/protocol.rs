@@ -8,7 +8,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::store::RunRef;
+use super::chores::Chore;
+use super::runs::RunRequest;
+use crate::store::{Ids, RunRef, ids};
 
 /// What every process needs to start its workers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +25,18 @@ pub struct Setup {
     /// For each worker's hot batches.
     pub hot_bytes: usize,
     pub runs: PathBuf,
+    /// An object by which a node can tell that it has the same store.
+    pub landmark: String,
+}
+
+/// What a leader asks of a member.
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub session: u64,
+    pub setup: Setup,
+    pub index: usize,
+    /// Of every process.
+    pub addresses: Vec<String>,
 }
 
 /// What each worker does once a step's rows have gone through.
@@ -46,7 +60,7 @@ pub enum Command {
 }
 
 /// What may be forgotten.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expiry {
     /// For each stream, the time before which its rows are gone.
     pub horizons: Vec<i64>,
@@ -103,6 +117,8 @@ pub enum Request {
     Page { step: u64, shard: usize, page: PageRequest },
     AtKeys { step: u64, shard: usize, arrangement: usize, keys: Vec<u64> },
     StagedTally { step: u64, shard: usize },
+    Runs(RunRequest),
+    Chore(Chore),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -113,6 +129,10 @@ pub enum Reply {
     Page(Option<Bytes>, u64),
     AtKeys(Option<Bytes>),
     StagedTally((i64, u64)),
+    Names(Vec<String>),
+    Piece(Bytes),
+    /// Rows as Arrow IPC, with their ids.
+    Rows(#[serde(with = "ids")] Ids, Bytes),
 }
 
 pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -48,7 +48,7 @@ struct State {
 impl Queue {
     pub fn open(engine: Engine, allowed: Allowed) -> Result<Self> {
         let mut tickets = Vec::new();
-        for job in engine.jobs().iter().filter(|job| !job.state.has_ended()) {
+        for job in engine.jobs().iter().filter(|job| !job.state.has_ended() && !engine.is_replica()) {
             let job = Job { state: JobState::Queued, ..Job::clone(job) };
             match serde_json::from_value(job.request.clone()) {
                 Ok(request) => tickets.push(Arc::new(Ticket::new(job, request))),

@@ -2,6 +2,7 @@
 //!
 //! Idle, it takes one epoch at once. Under backlog it joins those that wait into one step.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -56,6 +57,7 @@ pub struct Applier {
     published: Arc<Mutex<Arc<Snapshot>>>,
     moved: Arc<Condvar>,
     observer: Arc<OnceLock<Observer>>,
+    shows_every_step: Arc<AtomicBool>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -72,16 +74,19 @@ impl Applier {
         let (steps, queue) = crossbeam_channel::unbounded();
         let (moved, observer) = (Arc::new(Condvar::new()), Arc::new(OnceLock::<Observer>::new()));
         let (latest, wake, observing) = (Arc::clone(&published), Arc::clone(&moved), Arc::clone(&observer));
+        let shows_every_step = Arc::new(AtomicBool::new(true));
+        let shows_all = Arc::clone(&shows_every_step);
         let thread = parallel::spawn("applier", move || {
             while let Some((Step { feeds, command, catalog }, waiters)) = next(&queue, step_bytes) {
                 let (before, switched) = (Arc::clone(&latest.lock()), matches!(command, Command::Switch));
+                let is_shown = catalog.is_some() || shows_all.load(SeqCst);
                 let catalog = catalog.unwrap_or_else(|| Arc::clone(&before.catalog));
                 let view = failure.check().and_then(|()| in_slices(&cluster, feeds, command));
                 let snapshot = view.map(|view| Arc::new(Snapshot { catalog, view })).and_then(|after| {
                     observing.get().map_or(Ok(()), |observe| observe(&before, &after, switched)).map(|()| after)
                 });
                 let snapshot = snapshot.map_err(|error| failure.raise(error));
-                if let Ok(snapshot) = &snapshot {
+                if is_shown && let Ok(snapshot) = &snapshot {
                     // The old one is freed after the lock.
                     *latest.lock() = Arc::clone(snapshot);
                     wake.notify_all();
@@ -90,7 +95,14 @@ impl Applier {
                 waiters.iter().for_each(|waiter| _ = waiter.0.0.set(snapshot.clone()));
             }
         })?;
-        Ok(Self { steps: Some(steps).into(), published, moved, observer, thread: Some(thread).into() })
+        Ok(Self {
+            steps: Some(steps).into(),
+            published,
+            moved,
+            observer,
+            shows_every_step,
+            thread: Some(thread).into(),
+        })
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -102,6 +114,11 @@ impl Applier {
         let mut latest = self.published.lock();
         self.moved.wait_while_for(&mut latest, |latest| latest.catalog.epoch <= epoch, patience);
         latest.catalog.epoch
+    }
+
+    /// From now on readers see only the steps that have a catalog.
+    pub fn show_only_catalogs(&self) {
+        self.shows_every_step.store(false, SeqCst);
     }
 
     /// There is one observer: the first.

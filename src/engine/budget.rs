@@ -38,13 +38,15 @@ fn machine_memory() -> u64 {
 
 impl Budget {
     pub fn new(options: &Options) -> Result<Self> {
-        let (cores, processes) = (std::thread::available_parallelism().map_or(1, usize::from), options.processes);
-        let workers = options.workers.unwrap_or((cores / processes.max(1)).clamp(1, MOST_WORKERS));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (processes, here) =
+            options.hosts.as_ref().map_or((options.processes, options.processes), |hosts| (hosts.addresses.len(), 1));
+        let workers = options.workers.unwrap_or((cores / here.max(1)).clamp(1, MOST_WORKERS));
         if !(1..=MOST_PROCESSES).contains(&processes) || !(1..=MOST_WORKERS).contains(&workers) {
             let limits = format!("1 to {MOST_PROCESSES} processes of 1 to {MOST_WORKERS} workers");
             return Err(Error::Input(format!("a cluster has {limits}, not {processes} of {workers}")));
         }
-        let default = || (machine_memory() as usize / 2 / processes).max(LEAST_MEMORY);
+        let default = || (machine_memory() as usize / 2 / here).max(LEAST_MEMORY);
         let memory = options.memory.map_or_else(default, |bytes| bytes as usize);
         if memory < LEAST_MEMORY {
             return Err(Error::Input(format!("a process needs at least 256MiB of memory, not {memory} bytes")));

@@ -22,6 +22,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Receipts are written a checkpoint's worth at a time, and all together when they are in this many files.
 const MOST_RECEIPT_FILES: usize = 64;
 const TICK: Duration = Duration::from_millis(250);
+const LOOK_FOR_SUCCESSOR_EVERY: Duration = Duration::from_millis(500);
 const TIDY_EVERY: Duration = Duration::from_secs(10);
 
 pub struct LastCheckpoint {
@@ -60,12 +61,18 @@ impl Core {
 
     /// Checkpoints and tidies whenever it is due, until the engine stops.
     pub fn keep_house(self: Arc<Self>) {
-        let (mut tidied, mut pause) = (Instant::now(), TICK);
+        if let Some(replica) = &self.replica {
+            return self.follow(replica);
+        }
+        let (mut tidied, mut pause, mut idle) = (Instant::now(), TICK, (0, Instant::now()));
+        // The others wait while a machine comes back, so there a restart has less to replay.
+        let most_rows = if self.cluster.hosts().is_some() { MOST_ROWS / 2 } else { MOST_ROWS };
         while self.failure.sleep(pause) {
+            self.look_for_successor(&mut idle);
             let made = self.last_checkpoint.lock().made;
             let backlog = self.ledger.lock().backlog;
             let stale = backlog.commits > 0 && made.elapsed() > LONGEST_WAIT;
-            let done = if stale || backlog.urgent || backlog.rows > MOST_ROWS || self.is_over(&backlog, 1) {
+            let done = if stale || backlog.urgent || backlog.rows > most_rows || self.is_over(&backlog, 1) {
                 self.checkpoint().map(drop)
             } else if tidied.elapsed() > TIDY_EVERY {
                 tidied = Instant::now();
@@ -78,7 +85,21 @@ impl Core {
         }
     }
 
+    /// A leader that commits nothing would go on answering from a store that another has taken over. `idle` is the
+    /// last epoch seen here, and when the store last bore it out.
+    fn look_for_successor(&self, idle: &mut (u64, Instant)) {
+        let book = self.ledger.lock();
+        if book.catalog.epoch == idle.0 {
+            if idle.1.elapsed() < LOOK_FOR_SUCCESSOR_EVERY {
+                return;
+            }
+            book.log.is_overtaken().map(|error| self.failure.raise(error));
+        }
+        *idle = (book.catalog.epoch, Instant::now());
+    }
+
     pub fn checkpoint(self: &Arc<Self>) -> Result<u64> {
+        self.files.check_writable()?;
         let mut last = self.last_checkpoint.lock();
         self.advance_lines()?;
         self.expire_changes()?;
@@ -91,13 +112,12 @@ impl Core {
     }
 
     fn delete_unused(&self) -> Result<()> {
-        let unused = self.ledger.lock().log.unused_files();
-        self.files.delete(unused)
+        self.ledger.lock().log.discard_until(0);
+        self.files.empty_bin()
     }
 
     fn write_checkpoint(self: &Arc<Self>, last: &mut LastCheckpoint) -> Result<()> {
-        let cache = self.cluster.cache();
-        let runs_before = cache.list();
+        let runs_before = self.cluster.list_runs()?;
         let (cut, backlog, receipts) = {
             let mut book = self.ledger.lock();
             let durable = last.stored.rollup_files.keys().cloned().collect();
@@ -115,11 +135,9 @@ impl Core {
         let epoch = checkpoint.catalog.epoch;
         *last = LastCheckpoint::new(checkpoint);
 
-        self.delete_unused()?;
-        let records = self.ledger.lock().log.take_records_until(epoch);
-        self.files.objects.delete(records)?;
-        cache.delete(runs_before.iter().filter(|name| !in_use.contains(*name)));
-        Ok(())
+        self.ledger.lock().log.discard_until(epoch);
+        self.cluster.delete_runs(runs_before.difference(&in_use).cloned().collect())?;
+        self.files.empty_bin()
     }
 
     /// Writes and commits the checkpoint of `catalog`. Returns it, and the names of the runs in use.
@@ -136,6 +154,7 @@ impl Core {
 
         let (persisted, arrangements) = (self.cluster.persisted()?, self.layout.plan.arrangements());
         let mut unwritten = Vec::new();
+        checkpoint.runs = self.layout.label_runs(&persisted.runs);
         for (number, run) in persisted.runs {
             if let Arrangement::Rollup(rollup) = arrangements[number] {
                 match last.rollup_files.get(&run.name) {
@@ -143,7 +162,6 @@ impl Core {
                     None => unwritten.push((rollup, run.name.clone())),
                 }
             }
-            checkpoint.runs.entry(self.layout.label(arrangements[number])).or_default().push(run);
         }
         checkpoint.rollup_files.extend(self.write_rollup_files(&unwritten)?);
 

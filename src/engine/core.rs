@@ -16,6 +16,7 @@ use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
 use super::feeds::Feeds;
 use super::ledger::Ledger;
+use super::replica::Replica;
 use super::sources::SourceReport;
 use super::write::Turn;
 use crate::Result;
@@ -48,6 +49,8 @@ pub struct Core {
     pub applier: Arc<Applier>,
     pub ledger: Ledger,
     pub feeds: Feeds,
+    /// If it follows the store, and does not lead it.
+    pub replica: Option<Replica>,
     pub failure: Arc<Failure>,
     /// For each table, the next id to give out.
     pub next_ids: BTreeMap<String, AtomicU64>,

@@ -42,6 +42,7 @@ impl Recorded {
     }
 }
 
+#[derive(Default)]
 pub struct Feeds {
     pub declared: Vec<Arc<Recorded>>,
     /// The others, for as long as they have subscribers. Nothing durable names their packs.
@@ -90,6 +91,11 @@ impl Feeds {
 
     fn histories(&self) -> Histories {
         self.declared.iter().map(|feed| (feed.outlet.name.clone(), feed.history.lock().clone())).collect()
+    }
+
+    /// Reads the journal's records again.
+    pub fn verify(&self) -> Vec<Result<()>> {
+        self.journal.lock().as_ref().map_or(Vec::new(), Journal::verify)
     }
 
     pub fn close(&self) {

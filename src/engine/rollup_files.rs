@@ -68,7 +68,7 @@ impl Core {
         let (mut tasks, mut files) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (rollup, name) in runs {
             let gone = || self.failure.raise(Error::Unavailable(format!("the run {name} has gone from the cache")));
-            let run = self.cluster.cache().open(name).ok_or_else(gone)?;
+            let run = self.cluster.fetch_run(name)?.ok_or_else(gone)?;
             let group_bytes = 2 * run.size() / run.range.len().max(1) + 8 * self.pipeline.rollups[*rollup].lanes;
             let length = (self.budget.group_bytes / group_bytes).max(1);
             for start in run.range.clone().step_by(length) {

@@ -131,7 +131,11 @@ impl Reading {
             scan.bounds.iter().map(|bound| (bound.column, end(&bound.low), end(&bound.high))).collect();
         let (files, schema, columns) =
             (Arc::clone(&self.core.files), Arc::clone(&self.core.schemas[scan.stream]), own.clone());
-        let read = move |segment: Arc<Segment>| segment.read(&files, &schema, &columns, &ids, &bounds);
+        let (nodes, stream) = (Arc::clone(&self.core.cluster), scan.stream);
+        let read = move |segment: Arc<Segment>| match nodes.read_elsewhere(stream, &segment, &columns, &ids, &bounds)? {
+            Some(rows) => Ok(Box::new(rows.into_iter().map(Ok)) as _),
+            None => segment.read(&files, &schema, &columns, &ids, &bounds),
+        };
         let (scan, cluster) = (Arc::clone(scan), Arc::clone(&self.core.cluster));
         let assemble = move |rows: Result<Rows>| {
             cluster.check_memory().and_then(|()| assemble(&scan.columns, &own, &roots, rows?))

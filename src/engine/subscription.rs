@@ -47,6 +47,9 @@ impl Subscription {
         scope: Scope,
     ) -> Result<Self> {
         core.failure.check()?;
+        if core.replica.is_some() {
+            return Err(Error::Refused("a replica has no feeds; subscribe at the leader".to_owned()));
+        }
         let shown = scope.tenant.as_ref().map(|tenant| core.pipeline.tables_of(tenant));
         if let Some(shown) = shown.filter(|shown| !shown.iter().any(|table| table == name)) {
             return Err(Error::NotFound(unknown("table", name, shown.iter().map(String::as_str))));

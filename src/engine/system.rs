@@ -15,7 +15,7 @@ use super::snapshot::Reading;
 use super::stream_scan::{anonymous, chained};
 use crate::pipeline::{ColumnType, Pipeline};
 use crate::query::{Batches, JsonObjects, Part};
-use crate::store::{Ids, Job, Segment, StreamChange};
+use crate::store::{Ids, Job, Lease, Segment, StreamChange};
 use crate::{Error, Result, metrics};
 
 pub type Row = Vec<ScalarValue>;
@@ -57,6 +57,7 @@ pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
             ("delay_p50", Float), ("delay_p90", Float), ("delay_p99", Float), ("delay_max", Float),
         ])),
         ("queries", crate::query::QueryLog::schema(pipeline.timezone)),
+        ("nodes", schema(&[("role", Text), ("name", Text), ("epoch", Int), ("seconds_behind", Float)])),
         ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
         ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
     ];
@@ -109,6 +110,7 @@ impl Reading {
                 "streams" => reading.streams(),
                 "sources" => reading.sources()?,
                 "queries" => reading.core.query_log.rows(reading.core.pipeline.timezone),
+                "nodes" => reading.nodes()?,
                 "rollups" => reading.rollups(),
                 _ => reading.workers(),
             };
@@ -215,6 +217,33 @@ impl Reading {
         rollups
             .map(|(name, state)| vec![name.as_str().into(), ScalarValue::Date32(state.since.max(state.line))])
             .collect()
+    }
+
+    /// This cluster's machines, and on a leader the replicas that follow it.
+    fn nodes(&self) -> Result<Vec<Row>> {
+        let (core, epoch) = (&self.core, self.snapshot.catalog.epoch);
+        let row = |role: &str, name: &str, epoch, behind: Option<f64>| {
+            vec![role.into(), name.into(), int(epoch), behind.into()]
+        };
+        let (behind, here) =
+            (core.replica.as_ref().map(|replica| replica.behind().as_secs_f64()), ["this machine".to_owned()]);
+        let role = |index| {
+            if index > 0 {
+                "member"
+            } else if behind.is_some() {
+                "replica"
+            } else {
+                "leader"
+            }
+        };
+        let hosts = core.cluster.hosts().unwrap_or(&here).iter().enumerate();
+        let mut rows: Vec<Row> = hosts.map(|(index, name)| row(role(index), name, epoch, behind)).collect();
+        if behind.is_none() {
+            rows.extend(
+                Lease::all(&core.files.objects)?.iter().map(|lease| row("replica", &lease.name, lease.epoch, None)),
+            );
+        }
+        Ok(rows)
     }
 
     fn workers(&self) -> Vec<Row> {

@@ -100,7 +100,7 @@ pub struct Writer {
 
 impl Core {
     pub fn write(self: &Arc<Self>, stream: usize, origin: Origin, once: &Once, input: impl Read) -> Result<Written> {
-        self.failure.check()?;
+        self.failure.check().and_then(|()| self.files.check_writable())?;
         let name: Arc<str> = origin.name.as_str().into();
         let mut reader = Reader::open(&self.pipeline, stream, origin, input, &self.scratch)?;
         let hash = |kind: u8, bytes: &[u8]| {

@@ -57,7 +57,7 @@ impl From<Error> for Failure {
             Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Error::Refused(_) => StatusCode::CONFLICT,
             Error::Forbidden(_) => StatusCode::FORBIDDEN,
-            Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Unavailable(_) | Error::Fenced(_) => StatusCode::SERVICE_UNAVAILABLE,
             Error::Damaged(_) | Error::Internal(_) => {
                 tracing::error!("{error}");
                 StatusCode::INTERNAL_SERVER_ERROR

@@ -10,15 +10,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Body, FORMAT, Objects, StoredFile};
+use super::{Action, Body, FORMAT, Objects, StoredFile, ipc};
 use crate::{Error, Result};
 
+pub const FOLDER: &str = "log";
 const MAGIC: &[u8; 8] = b"trueup\n\0";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,9 +23,17 @@ pub struct Record {
     pub epoch: u64,
     /// Tells our own record from another writer's, when a put has failed and may have happened.
     pub nonce: u64,
+    /// The nonce of the record before.
+    pub follows: u64,
+    /// Who leads the store. It stays the same when that process starts again by itself.
+    pub writer: u64,
     /// The checkpoint that this record and those before it build on.
     pub checkpoint: Arc<StoredFile>,
     pub actions: Vec<Action>,
+}
+
+pub fn name(epoch: u64) -> String {
+    format!("{FOLDER}/{epoch:020}")
 }
 
 fn section(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
@@ -38,13 +43,6 @@ fn section(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) ->
     let length = (out.len() - start - 8) as u64;
     out[start..start + 8].copy_from_slice(&length.to_le_bytes());
     Ok(())
-}
-
-fn write_tail(out: &mut Vec<u8>, batches: &[RecordBatch]) -> Result<()> {
-    let Some(first) = batches.first() else { return Ok(()) };
-    let mut writer = StreamWriter::try_new(out, first.schema_ref())?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
-    Ok(writer.finish()?)
 }
 
 impl Record {
@@ -62,7 +60,7 @@ impl Record {
         out.extend(MAGIC);
         out.extend(FORMAT.to_le_bytes());
         section(&mut out, |out| serde_json::to_writer(out, self).map_err(|error| Error::Internal(error.to_string())))?;
-        tails().try_for_each(|(_, batches)| section(&mut out, |out| write_tail(out, batches)))?;
+        tails().try_for_each(|(_, batches)| section(&mut out, |out| ipc::write(out, batches)))?;
         out.extend(crc32fast::hash(&out).to_le_bytes());
         Ok(out)
     }
@@ -96,8 +94,7 @@ impl Record {
             if let Action::Append { segment, .. } = action
                 && let Body::Tail(batches) = &mut Arc::make_mut(segment).body
             {
-                let read = StreamReader::try_new(section().unwrap_or_default(), None).and_then(Iterator::collect);
-                *batches = read.map_err(|error: ArrowError| unreadable(&error))?;
+                *batches = ipc::read(section().unwrap_or_default()).map_err(|error| unreadable(&error))?;
             }
         }
         Ok(record)

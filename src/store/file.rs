@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Objects;
+use super::bin::Bin;
+use super::trail::CHECKPOINTS;
 use crate::{Error, Result};
 
 const CHECKED_BYTES: u64 = 64 << 10;
 
 /// The folders whose every file is a [`StoredFile`].
-const FOLDERS: [&str; 5] = ["checkpoints", "rows", "rollups", "receipts", super::journal::PACK_FOLDER];
+const FOLDERS: [&str; 5] = [CHECKPOINTS, "rows", "rollups", "receipts", super::journal::PACK_FOLDER];
 
 /// A file lives as long as an `Arc` of this does: in a catalog, a checkpoint, or a query that is running.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +26,12 @@ pub struct StoredFile {
     /// The CRC-32 of each stretch, big-endian.
     #[serde(with = "hex_bytes")]
     checksums: Vec<u8>,
+}
+
+impl StoredFile {
+    pub fn is_checkpoint(&self) -> bool {
+        self.name.starts_with(CHECKPOINTS)
+    }
 }
 
 mod hex_bytes {
@@ -46,11 +54,23 @@ fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
 pub struct Files {
     pub objects: Objects,
     known: Mutex<HashMap<String, Weak<StoredFile>>>,
+    pub(super) bin: Bin,
+    is_read_only: bool,
 }
 
 impl Files {
     pub fn new(objects: Objects) -> Self {
-        Self { objects, known: Mutex::default() }
+        Self { objects, known: Mutex::default(), bin: Bin::default(), is_read_only: false }
+    }
+
+    /// For those who follow the store, and do not lead it.
+    pub fn read_only(objects: Objects) -> Self {
+        Self { is_read_only: true, ..Self::new(objects) }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        let message = "this is a replica, which only reads; send this to the leader, or run `trueup promote`";
+        if self.is_read_only { Err(Error::Refused(message.to_owned())) } else { Ok(()) }
     }
 
     /// Keeps a file for as long as this `Arc` or a clone of it lives.
@@ -62,11 +82,25 @@ impl Files {
     pub fn write(&self, folder: &str, extension: &str, bytes: Bytes) -> Result<Arc<StoredFile>> {
         let name = format!("{folder}/{:032x}.{extension}", rand::random::<u128>());
         let file = Arc::new(StoredFile { name, size: bytes.len() as u64, checksums: checksums(&bytes).collect() });
+        self.check_writable()?;
+        // No one else can have this name, so if it exists, the put was sent twice.
+        let created = self.objects.create(&file.name, bytes.into());
+        // A put that failed may have happened, and must be deleted too.
         self.adopt(&file);
-        match self.objects.create(&file.name, bytes.into())? {
-            true => Ok(file),
-            false => Err(Error::Unavailable(format!("{} exists already", self.objects.locate(&file.name)))),
-        }
+        created.map(|_| file)
+    }
+
+    /// Every file that is in use.
+    pub fn in_use(&self) -> Vec<Arc<StoredFile>> {
+        self.known.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Reads all of a file, a piece at a time.
+    pub fn verify(&self, file: &StoredFile) -> Result<()> {
+        const PIECE_BYTES: u64 = 128 * CHECKED_BYTES;
+        let mut pieces =
+            (0..file.size).step_by(PIECE_BYTES as usize).map(|start| start..file.size.min(start + PIECE_BYTES));
+        pieces.try_for_each(|piece| self.read(file, &[piece]).map(drop))
     }
 
     /// Reads ranges of a file, checking every stretch that they touch.
@@ -111,30 +145,21 @@ impl Files {
         serde_json::from_slice(&json).map_err(|error| unreadable(&error))
     }
 
-    /// The files that nothing refers to any more.
-    pub(super) fn unused(&self) -> Vec<String> {
-        let known = self.known.lock();
-        known.iter().filter(|(_, file)| file.strong_count() == 0).map(|(name, _)| name.clone()).collect()
+    /// Forgets the files that nothing refers to any more, and gives their names.
+    pub(super) fn take_unused(&self) -> Vec<String> {
+        self.known.lock().extract_if(|_, file| file.strong_count() == 0).map(|(name, _)| name).collect()
     }
 
-    pub fn delete(&self, mut names: Vec<String>) -> Result<()> {
-        // Old checkpoints go first: their absence is what fences a stale writer.
-        names.sort_unstable();
-        self.objects.delete(names.clone())?;
-        let mut known = self.known.lock();
-        names.iter().for_each(|name| _ = known.remove(name));
-        Ok(())
+    /// Every file in the store.
+    pub fn list(&self) -> Result<Vec<String>> {
+        Ok(FOLDERS.iter().map(|folder| self.objects.list(folder)).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// The files in the store that were never adopted: what an earlier process wrote and did not commit.
-    pub(super) fn strays(&self) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        for folder in FOLDERS {
-            names.extend(self.objects.list(folder)?);
-        }
+    /// Those of `names` that were never adopted.
+    pub(super) fn unknown(&self, mut names: Vec<String>) -> Vec<String> {
         let known = self.known.lock();
         names.retain(|name| !known.contains_key(name));
-        Ok(names)
+        names
     }
 
     pub(super) fn delete_unfinished(&self) {

@@ -14,11 +14,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Files, StoredFile};
+use super::{Files, Objects, StoredFile, ipc};
 use crate::{Error, Result};
 
 const FOLDER: &str = "journal";
@@ -42,9 +41,9 @@ pub struct Frame {
 
 impl Frame {
     pub fn new(epoch: u64, rows: &RecordBatch) -> Result<Self> {
-        let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
-        writer.write(rows)?;
-        let mut rows = zstd::bulk::compress(&writer.into_inner()?, 1).map_err(internal)?;
+        let mut stream = Vec::new();
+        ipc::write(&mut stream, std::slice::from_ref(rows))?;
+        let mut rows = zstd::bulk::compress(&stream, 1).map_err(internal)?;
         rows.shrink_to_fit();
         Ok(Self { epoch, time: chrono::Utc::now().timestamp_micros(), rows: rows.into() })
     }
@@ -196,18 +195,22 @@ fn name(number: u64) -> String {
     format!("{FOLDER}/{number:020}")
 }
 
+fn read(objects: &Objects, name: &str) -> Result<(u64, Entry)> {
+    let bytes = objects.get(name)?;
+    let whole = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
+    whole
+        .and_then(|(body, _)| bincode::deserialize(body).ok())
+        .ok_or_else(|| objects.damaged(name, "fails its checksum"))
+}
+
 impl Journal {
     pub fn open(files: &Arc<Files>) -> Result<(Self, Histories)> {
         let objects = &files.objects;
-        let number = |name: &String| name.strip_prefix(FOLDER)?.strip_prefix('/')?.parse::<u64>().ok();
-        let numbers: Vec<u64> = objects.list(FOLDER)?.iter().filter_map(number).collect();
+        let numbers = objects.list_numbers(FOLDER)?;
         let records = numbers.first().copied().unwrap_or(0)..numbers.last().map_or(0, |last| last + 1);
         let (mut epoch, mut entries) = (0, Vec::new());
         for name in records.clone().rev().map(name) {
-            let bytes = objects.get(&name)?;
-            let whole = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
-            let record = whole.and_then(|(body, _)| bincode::deserialize::<(u64, Entry)>(body).ok());
-            let (at, entry) = record.ok_or_else(|| objects.damaged(&name, "fails its checksum"))?;
+            let (at, entry) = read(objects, &name)?;
             epoch = epoch.max(at);
             entries.push(entry);
             if let Some(Entry::Whole(_)) = entries.last() {
@@ -237,6 +240,11 @@ impl Journal {
         self.epoch
     }
 
+    /// Reads every record again.
+    pub fn verify(&self) -> Vec<Result<()>> {
+        self.records.clone().map(|number| read(&self.files.objects, &name(number)).map(drop)).collect()
+    }
+
     /// Whether the next entry should be a whole one.
     pub fn is_long(&self) -> bool {
         self.records.end - self.records.start > MOST_RECORDS
@@ -248,7 +256,9 @@ impl Journal {
         let (objects, number) = (&self.files.objects, self.records.end);
         let mut bytes = bincode::serialize(&(epoch, entry)).map_err(internal)?;
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        if !objects.create(&name(number), bytes.into())? {
+        // A put that was sent twice finds its own record.
+        let bytes = Bytes::from(bytes);
+        if !objects.create(&name(number), bytes.clone().into())? && objects.find(&name(number))? != Some(bytes) {
             return Err(Error::Unavailable(format!("another trueup wrote {}", objects.locate(&name(number)))));
         }
         (self.epoch, self.records.end) = (epoch, number + 1);

@@ -3,32 +3,47 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use chrono::{DateTime, Utc};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
 use tokio::runtime::Handle;
 
 use crate::{Error, Result, parallel};
+
+/// Requests to S3 that are under way at once, where there are many to make.
+const AT_ONCE: usize = 16;
 
 #[derive(Clone)]
 pub struct Objects {
     store: Arc<dyn ObjectStore>,
     runtime: Handle,
     folder: PathBuf,
+    is_folder: bool,
 }
 
 impl Objects {
+    /// Opens a folder or an `s3://` URL.
+    pub fn open(place: &str, runtime: Handle) -> Result<Self> {
+        match place.split_once("://") {
+            None => Self::in_folder(place.as_ref(), runtime),
+            Some(("s3", _)) => Self::in_bucket(place, runtime),
+            Some(_) => Err(Error::Input(format!("cannot use {place}: a store is a folder or an s3://BUCKET/PREFIX"))),
+        }
+    }
+
     /// Opens a folder, making it if need be. Whatever is put there is synced before the call returns.
     pub fn in_folder(folder: &std::path::Path, runtime: Handle) -> Result<Self> {
         let cannot = |error: &dyn std::fmt::Display| Error::Input(format!("cannot use {}: {error}", folder.display()));
         std::fs::create_dir_all(folder).map_err(|error| cannot(&error))?;
         let store = LocalFileSystem::new_with_prefix(folder).map_err(|error| cannot(&error))?.with_fsync(true);
-        Ok(Self { store: Arc::new(store), runtime, folder: folder.to_owned() })
+        Ok(Self { store: Arc::new(store), runtime, folder: folder.to_owned(), is_folder: true })
     }
 
     /// Opens an `s3://BUCKET/PREFIX`. Credentials, region and endpoint come from the environment.
@@ -36,9 +51,13 @@ impl Objects {
         let cannot = |error: &dyn std::fmt::Display| Error::Input(format!("cannot use {url}: {error}"));
         let place = url.trim_start_matches("s3://");
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        let store = AmazonS3Builder::from_env().with_bucket_name(bucket).build().map_err(|error| cannot(&error))?;
+        // By default a request is repeated for minutes, while every write waits behind it.
+        let backoff = BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() };
+        let retry = RetryConfig { backoff, max_retries: 4, retry_timeout: Duration::from_secs(10) };
+        let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        let store = store.build().map_err(|error| cannot(&error))?;
         let store = PrefixStore::new(store, Path::parse(prefix).map_err(|error| cannot(&error))?);
-        Ok(Self { store: Arc::new(store), runtime, folder: url.into() })
+        Ok(Self { store: Arc::new(store), runtime, folder: url.into(), is_folder: false })
     }
 
     /// An object as the operator would look for it.
@@ -58,17 +77,66 @@ impl Objects {
         let future = call(Arc::clone(&self.store), Path::from(name));
         parallel::join(self.runtime.spawn(async { Ok(future.await) }))?.map_err(|error| match error {
             object_store::Error::NotFound { .. } => self.damaged(name, "is missing"),
+            object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
+                Error::Unavailable(format!(
+                    "the store refused {}: {error}; check the AWS_* settings",
+                    self.locate(name)
+                ))
+            }
             error => Error::Unavailable(format!("the store failed on {}: {error}", self.locate(name))),
         })
     }
 
     /// Writes an object unless it exists, and says whether it did.
     pub fn create(&self, name: &str, payload: PutPayload) -> Result<bool> {
-        self.call(name, |store, path| async move {
+        let created = self.call(name, |store, path| async move {
             match store.put_opts(&path, payload, PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
                 result => result.map(|_| true),
             }
+        })?;
+        // It may be from an attempt of ours that failed between its link and the sync of that.
+        if !created && let Some(folder) = self.folder.join(name).parent().filter(|_| self.is_folder) {
+            let synced = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
+            synced.map_err(|error| Error::Unavailable(format!("cannot sync {}: {error}", folder.display())))?;
+        }
+        Ok(created)
+    }
+
+    /// Writes an object, in place of any of that name.
+    pub fn replace(&self, name: &str, payload: PutPayload) -> Result<()> {
+        self.call(name, |store, path| async move { store.put(&path, payload).await.map(drop) })
+    }
+
+    /// Refuses a bucket that lets a second create-only put through, since nothing would then fence a second writer.
+    pub fn check_create_only(&self) -> Result<()> {
+        if self.is_folder {
+            return Ok(());
+        }
+        let name = format!("probes/{:032x}", rand::random::<u128>());
+        let put = || self.create(&name, PutPayload::from_static(b"probe"));
+        let is_created_twice = put().and_then(|_| put()).map_err(|error| match error {
+            Error::Damaged(_) => Error::Input(format!("there is no bucket at {}; make it first", self.locate(""))),
+            error => error,
+        })?;
+        self.delete(vec![name])?;
+        let refusal = "ignores create-only puts (If-None-Match), so two writers could overwrite each other's commits";
+        if is_created_twice {
+            Err(Error::Input(format!("{} {refusal}; use a store that honours them", self.locate(""))))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// An object, if it exists.
+    pub fn find(&self, name: &str) -> Result<Option<Bytes>> {
+        self.call(name, find)
+    }
+
+    /// The same for many.
+    pub fn find_all(&self, names: Vec<String>) -> Result<Vec<Option<Bytes>>> {
+        self.call("", |store, _| {
+            stream::iter(names).map(move |name| find(Arc::clone(&store), name.into())).buffered(AT_ONCE).try_collect()
         })
     }
 
@@ -90,21 +158,32 @@ impl Objects {
         })
     }
 
-    /// The names under a folder, ascending.
-    pub fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let mut names: Vec<String> = self.call(folder, |store, path| async move {
-            store.list(Some(&path)).map_ok(|meta| meta.location.to_string()).try_collect().await
+    /// The names under a folder, ascending, each with the time of its last change.
+    pub fn list_dated(&self, folder: &str) -> Result<Vec<(String, DateTime<Utc>)>> {
+        let mut names: Vec<_> = self.call(folder, |store, path| async move {
+            store.list(Some(&path)).map_ok(|meta| (meta.location.to_string(), meta.last_modified)).try_collect().await
         })?;
         names.sort_unstable();
         Ok(names)
     }
 
-    /// Deletes objects; one that is gone already is no error.
+    pub fn list(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_dated(folder)?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// The numbers of the objects `folder/N`, ascending.
+    pub fn list_numbers(&self, folder: &str) -> Result<Vec<u64>> {
+        let number = |name: &String| name.strip_prefix(folder)?.strip_prefix('/')?.parse::<u64>().ok();
+        Ok(self.list(folder)?.iter().filter_map(number).collect())
+    }
+
+    /// Deletes objects, in any order; one that is gone already is no error.
     pub fn delete(&self, names: Vec<String>) -> Result<()> {
         self.call("", |store, _| async move {
-            for name in names {
-                match store.delete(&Path::from(name)).await {
-                    Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+            let mut deleted = store.delete_stream(stream::iter(names).map(|name| Ok(name.into())).boxed());
+            while let Some(outcome) = deleted.next().await {
+                match outcome {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
                     Err(error) => return Err(error),
                 }
             }
@@ -115,10 +194,19 @@ impl Objects {
     /// Deletes what puts left behind in a folder when their process died. Listings do not show those.
     pub fn delete_unfinished(&self, folder: &str) {
         let is_unfinished = |name: &str| name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
-        for entry in walkdir::WalkDir::new(self.folder.join(folder)).into_iter().flatten() {
+        for entry in
+            walkdir::WalkDir::new(self.folder.join(folder)).into_iter().take_while(|_| self.is_folder).flatten()
+        {
             if entry.file_name().to_str().is_some_and(is_unfinished) {
                 _ = std::fs::remove_file(entry.path());
             }
         }
+    }
+}
+
+async fn find(store: Arc<dyn ObjectStore>, path: Path) -> object_store::Result<Option<Bytes>> {
+    match store.get(&path).await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        found => found?.bytes().await.map(Some),
     }
 }
