@@ -75,7 +75,7 @@ use self::snapshot::Reading;
 use crate::cluster::Command;
 use crate::decode::Origin;
 use crate::pipeline::Pipeline;
-use crate::query::Answer;
+use crate::query::{Answer, Model, Report, ReportRequest};
 use crate::sql::Zone;
 use crate::store::{Action, Job};
 use crate::{Error, Result};
@@ -138,6 +138,18 @@ impl Engine {
     pub fn query(&self, sql: &str) -> Result<Answer> {
         let now = self.generation();
         now.queries.run(self.source(&now.core)?, sql, self.ticket())
+    }
+
+    /// Answers a report at the latest epoch.
+    pub fn report(&self, request: &ReportRequest) -> Result<Report> {
+        let now = self.generation();
+        now.queries.report(self.source(&now.core)?, request, self.ticket())
+    }
+
+    /// The tables, as reports see them.
+    pub(crate) fn models(&self) -> Result<Vec<Arc<Model>>> {
+        let now = self.generation();
+        Ok(now.queries.models(self.source(&now.core)?))
     }
 
     /// The rows of one key of a session, without planning a query. `key` has the text of each column's value.

@@ -78,6 +78,6 @@ pub use decode::{Format, Origin};
 pub use engine::{Engine, Found, Once, Options, Readmitted, Written};
 pub use error::{Error, Result};
 pub use pipeline::Pipeline;
-pub use query::{Answer, Output, write_answer};
+pub use query::{Answer, Compare, DayState, Days, Grain, Output, Report, ReportRequest, write_answer};
 pub use sources::{Resume, Sources, replay_rejected};
 pub use store::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};

@@ -25,7 +25,7 @@ use chrono_tz::Tz;
 pub use access::{Limits, Tenant};
 pub use kafka::Kafka;
 pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
-pub use rollup::{Contribution, Feed, Finisher, Input, Lane, Rollup, RollupSource};
+pub use rollup::{Combine, Contribution, Feed, Finisher, Input, Lane, Metric, Rollup, RollupSource};
 pub use session::{EventColumn, Origin};
 pub use source::{Avro, KafkaSource, Watch};
 

@@ -4,12 +4,15 @@ mod answer;
 mod background;
 mod catalog;
 mod cells;
+mod comparison;
+mod direct;
 mod log;
 mod memory;
 mod output;
 mod planner;
 mod pushdown;
 mod queues;
+mod report;
 mod scan;
 mod source;
 mod table;
@@ -28,9 +31,11 @@ use datafusion::physical_plan::execute_stream;
 use tokio::runtime::Handle;
 
 pub use answer::Answer;
+pub use comparison::Comparison;
 pub use log::QueryLog;
 pub use output::{JsonObjects, Output, write_answer};
 pub use queues::{Class, Queues};
+pub use report::{Compare, DayState, Days, Grain, Model, Report, ReportRequest};
 pub use source::{Batches, Bound, Part, ScanColumn, Source, StreamScan};
 pub use tenant::Restricted;
 pub use ticket::Ticket;
@@ -38,16 +43,20 @@ pub use ticket::Ticket;
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 use crate::sql::Mistake;
-use answer::wait;
+use answer::{stream_of, wait};
 use background::Background;
 use catalog::Catalog;
+use direct::Direct;
 use log::Logged;
 use planner::{Planned, Planner};
+use report::Reports;
 
 /// What all queries share: the planner's settings and one pool of memory.
 pub struct Queries {
     pipeline: Arc<Pipeline>,
     planner: Planner,
+    direct: Direct,
+    reports: Reports,
     runtime: Handle,
     background: Background,
 }
@@ -69,6 +78,8 @@ impl Queries {
         let planner = Planner::new(&pipeline.dialect, memory_bytes, spill_folder, partitions.max(1));
         Ok(Self {
             planner: planner.map_err(|error| unusable(&error))?,
+            direct: Direct::default(),
+            reports: Reports::new(&pipeline, spill_folder),
             pipeline,
             runtime,
             background: Background::new()?,
@@ -79,15 +90,16 @@ impl Queries {
     pub fn run(&self, source: Arc<dyn Source>, sql: &str, ticket: &Arc<Ticket>) -> Result<Answer> {
         let (epoch, logged) = (source.epoch(), Logged::begin(sql, ticket));
         let catalog = Catalog { pipeline: &self.pipeline, source };
-        let start = async {
+        let start = || async {
             let Planned { plan, task, is_lookup } = self.planner.plan(&catalog, sql).await.map_err(classify)?;
             match is_lookup {
                 true => execute_stream(plan, task).map_err(classify),
                 false => self.background.start(plan, &task, ticket).await,
             }
         };
-        match wait(&self.runtime, ticket, start) {
-            Ok(batches) => Ok(Answer::new(epoch, batches, &self.runtime, ticket, logged)),
+        let found = self.direct.answer(&catalog, sql, ticket).transpose().map(|rows| rows.map(stream_of));
+        match found.unwrap_or_else(|| wait(&self.runtime, ticket, start())) {
+            Ok(batches) => Ok(Answer::new(epoch, batches, &self.runtime, ticket, Some(logged))),
             Err(error) => {
                 logged.end(0, Some(&error));
                 Err(error)

@@ -9,6 +9,7 @@ mod incoming;
 mod jobs;
 mod metrics;
 mod pipeline;
+mod report;
 mod roles;
 mod sources;
 mod sql;
@@ -165,6 +166,8 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/streams/{name}/shipments", get(sources::shipped).post(sources::ship))
         .route("/v1/streams/{name}/rejected/replay", post(sources::replay_rejected))
         .route("/v1/sql", post(sql::query))
+        .route("/v1/report", post(report::report))
+        .route("/v1/models", get(report::models))
         .route("/v1/sessions/{name}", get(feeds::look_up))
         .route("/v1/feeds", get(feeds::list))
         .route("/v1/feeds/{name}", get(feeds::subscribe))

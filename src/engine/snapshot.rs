@@ -1,5 +1,6 @@
 //! Every table at one epoch, as SQL reads it.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -96,6 +97,13 @@ impl Source for Reading {
     fn stream_rows(&self, stream: usize) -> u64 {
         let table = self.snapshot.catalog.tables.get(self.core.stream_name(stream));
         table.map_or(0, |table| table.shown().map(|(_, day)| day.rows()).sum())
+    }
+
+    fn days(&self, stream: usize, days: RangeInclusive<i32>) -> Vec<(i32, bool)> {
+        let table = self.snapshot.catalog.tables.get(self.core.stream_name(stream));
+        let shown = table.into_iter().flat_map(|table| table.shown()).filter(|(number, _)| days.contains(number));
+        let known = shown.filter(|(_, day)| day.copy().is_some() || !day.live.is_empty());
+        known.map(|(number, day)| (number, day.copy().is_some())).collect()
     }
 
     fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part> {

@@ -1,8 +1,10 @@
 //! A rollup as sums: each event adds whole numbers to the *lanes* of one group.
 
+mod combine;
 mod feed;
 mod finisher;
 mod lanes;
+mod metric;
 mod plan;
 mod select;
 #[cfg(test)]
@@ -11,11 +13,11 @@ mod tests;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::ExprSchemable;
 
+pub use combine::Combine;
 pub use feed::{Contribution, Feed, Lane};
 pub use finisher::Finisher;
+pub use metric::Metric;
 
 use super::Pipeline;
 use super::setting::{Checked, Setting};
@@ -32,6 +34,10 @@ pub struct Rollup {
     pub key_types: Vec<DataType>,
     /// For each column of `schema`, the grouping expression that it is, if it is exactly one.
     pub key_of_column: Vec<Option<usize>>,
+    /// For each column of `schema`.
+    pub combines: Vec<Combine>,
+    /// Its columns that read aggregates, and then its named `metrics`.
+    pub metrics: Vec<Metric>,
     /// Lane 0 counts the group's events.
     pub lanes: usize,
     /// One for each stream of the source whose events can count.
@@ -93,17 +99,13 @@ pub(super) fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<Rollup> {
             return Err(retention.fault("`retention` is counted on a date or time: add one to the rollup's `group by`"));
         }
     }
+    rollup.metrics = Metric::of_columns(&rollup);
     for metric in table.optional("metrics", Setting::entries)?.unwrap_or_default() {
         if rollup.schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(metric.name)) {
             return Err(metric.fault(format!("`{}` is already a column of the rollup: rename the metric", metric.name)));
         }
-        check_metric(metric.text()?, &rollup, pipeline).map_err(|error| metric.sql_fault(&error))?;
+        let named = Metric::named(metric.name, metric.text()?, &rollup, &pipeline.dialect);
+        rollup.metrics.push(named.map_err(|error| metric.sql_fault(&error))?);
     }
     Ok(rollup)
-}
-
-/// A metric is an expression over the rollup's columns, or over aggregates of them.
-fn check_metric(sql: &str, rollup: &Rollup, pipeline: &Pipeline) -> datafusion::error::Result<()> {
-    let schema = DFSchema::try_from(rollup.schema.clone())?;
-    pipeline.dialect.parse_expr(sql, &schema)?.get_type(&schema).map(drop)
 }

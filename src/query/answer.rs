@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 
@@ -28,6 +29,8 @@ pub struct Answer {
     logged: Option<Logged>,
     rows: u64,
     bytes: usize,
+    /// What its JSON has after the rows, each member with a comma before it.
+    pub(super) json_members: Vec<u8>,
 }
 
 impl Answer {
@@ -36,10 +39,25 @@ impl Answer {
         batches: SendableRecordBatchStream,
         runtime: &Handle,
         ticket: &Arc<Ticket>,
-        logged: Logged,
+        logged: Option<Logged>,
     ) -> Self {
         let (schema, runtime, ticket) = (batches.schema(), runtime.clone(), Arc::clone(ticket));
-        Self { epoch, schema, batches: Some(batches), runtime, ticket, logged: Some(logged), rows: 0, bytes: 0 }
+        Self {
+            epoch,
+            schema,
+            batches: Some(batches),
+            runtime,
+            ticket,
+            logged,
+            rows: 0,
+            bytes: 0,
+            json_members: Vec::new(),
+        }
+    }
+
+    /// Rows that a query has given already, on its own terms.
+    pub(super) fn of(epoch: u64, rows: RecordBatch, runtime: &Handle) -> Self {
+        Self::new(epoch, stream_of(rows), runtime, &Arc::default(), None)
     }
 
     /// The epoch at which every table was read.
@@ -75,6 +93,10 @@ impl Iterator for Answer {
         }
         batch.transpose()
     }
+}
+
+pub fn stream_of(rows: RecordBatch) -> SendableRecordBatchStream {
+    Box::pin(RecordBatchStreamAdapter::new(rows.schema(), futures::stream::iter([Ok(rows)])))
 }
 
 /// Runs DataFusion's work to its end, or to the ticket's. A panic in there fails only this query.

@@ -45,6 +45,16 @@ impl Catalog<'_> {
         })
     }
 
+    /// Whether there is such a table, outside `system`.
+    pub fn has(&self, name: &str) -> bool {
+        self.public().any(|(known, _)| known == name)
+    }
+
+    pub fn rollup(&self, name: &str) -> Option<usize> {
+        let (_, Public::Rollup(rollup)) = self.public().find(|(known, _)| known == name)? else { return None };
+        Some(rollup)
+    }
+
     fn public(&self) -> impl Iterator<Item = (String, Public)> {
         let Pipeline { streams, sessions, rollups, .. } = self.pipeline;
         let rollups = rollups.iter().enumerate().map(|(index, rollup)| (rollup.name.clone(), Public::Rollup(index)));

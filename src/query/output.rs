@@ -109,7 +109,8 @@ fn quote_csv(out: &mut Vec<u8>, start: usize) {
     }
 }
 
-fn write_json(answer: Answer, sink: Sink) -> Result<()> {
+fn write_json(mut answer: Answer, sink: Sink) -> Result<()> {
+    let end = [b"]", &*std::mem::take(&mut answer.json_members), b"}\n"].concat();
     let names: serde_json::Value = answer.schema().fields().iter().map(|field| field.name().as_str()).collect();
     let head = format!(r#"{{"epoch":{},"columns":{names},"rows":["#, answer.epoch());
     let (mut is_first, mut cell) = (true, Vec::new());
@@ -124,7 +125,7 @@ fn write_json(answer: Answer, sink: Sink) -> Result<()> {
         out.push(b']');
         Ok(())
     })?;
-    rest.extend_from_slice(b"]}\n");
+    rest.extend(end);
     sink.write_all(&rest).map_err(unwritable)
 }
 

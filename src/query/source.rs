@@ -1,5 +1,7 @@
 //! What SQL needs of the engine: scans of one epoch.
 
+use std::ops::RangeInclusive;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
@@ -27,6 +29,9 @@ pub trait Source: Send + Sync {
 
     /// An estimate of the rows of a stream.
     fn stream_rows(&self, stream: usize) -> u64;
+
+    /// Those of these days on which a stream has rows or a correction, each with whether it is corrected.
+    fn days(&self, stream: usize, days: RangeInclusive<i32>) -> Vec<(i32, bool)>;
 
     /// These columns of a rollup. With `first`, only groups whose first grouping expression is among
     /// those values need be read; others may come too.

@@ -72,6 +72,10 @@ impl Source for Restricted {
         self.whole.stream_rows(stream)
     }
 
+    fn days(&self, stream: usize, days: std::ops::RangeInclusive<i32>) -> Vec<(i32, bool)> {
+        self.whole.days(stream, days)
+    }
+
     fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part> {
         let Some((owner, value)) = self.pipeline.tenant_in_rollup(rollup, &self.tenant) else { return Vec::new() };
         let (mut columns, own) = (columns.to_vec(), self.first(rollup).map(|value| [value]));

@@ -1,4 +1,5 @@
 mod dialect;
+mod direct;
 mod memory;
 mod outputs;
 mod tables;

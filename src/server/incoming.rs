@@ -66,9 +66,7 @@ impl Incoming {
             }
             text.extend_from_slice(&piece);
         }
-        let parsed = serde_json::from_slice(if text.is_empty() { b"{}" } else { &text });
-        parsed
-            .map_err(|error| Error::Input(format!("the body is not the JSON that this request takes: {error}")).into())
+        Ok(serde_json::from_slice(if text.is_empty() { b"{}" } else { &text }).map_err(not_this_json)?)
     }
 
     /// Gives the body to `consume` on a thread that can block. `turn` is held until that returns, even if the
@@ -103,6 +101,10 @@ impl Incoming {
         // A body that broke is the cause of whatever its reader made of that.
         pumped.and(consumed)
     }
+}
+
+pub(super) fn not_this_json(error: serde_json::Error) -> Error {
+    Error::Input(format!("the body is not the JSON that this request takes: {error}"))
 }
 
 impl Drop for Incoming {

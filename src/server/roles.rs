@@ -13,7 +13,8 @@ pub(super) fn need(method: &Method, route: &str) -> Need {
         ("GET", "/v1/whoami") => Need::Token,
         ("GET", "/v1/pipeline") => Need::Token,
 
-        ("POST", "/v1/sql") => Need::Read,
+        ("POST", "/v1/sql" | "/v1/report") => Need::Read,
+        ("GET", "/v1/models") => Need::Read,
         ("GET", "/v1/sessions/{name}") => Need::Read,
         ("GET", "/v1/feeds/{name}") => Need::Read,
 

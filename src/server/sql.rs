@@ -56,12 +56,7 @@ struct Piece {
 
 pub(super) async fn query(caller: Caller, version: Version, body: Body) -> Result<Response, Failure> {
     let Request { sql, format } = Incoming::new(body).json().await?;
-    respond(&caller, version, format, move |engine, sink| {
-        let answer = engine.query(&sql)?;
-        sink.epoch = answer.epoch();
-        format.write(answer, sink)
-    })
-    .await
+    respond(&caller, version, format, move |engine, sink| format.write(engine.query(&sql)?, sink)).await
 }
 
 /// Admits a request, and answers with what `write` gives on a thread that may block. It is cancelled when the
@@ -125,6 +120,7 @@ impl Format {
     }
 
     pub fn write(self, answer: Answer, sink: &mut Sink) -> Result<()> {
+        sink.epoch = answer.epoch();
         match self {
             Self::Json => write_answer(answer, Output::Json, sink),
             Self::Csv => write_answer(answer, Output::Csv, sink),

@@ -5,6 +5,7 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -31,6 +32,11 @@ pub fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
     let name = format!("checked[{}]", operators.iter().map(Operator::to_string).collect::<String>());
     ScalarUDF::new_from_impl(Checked { operators, name, signature: Signature::user_defined(Volatility::Immutable) })
         .call(operands)
+}
+
+/// The operators between the arguments of a call that [`checked`] made.
+pub fn as_checked(call: &ScalarFunction) -> Option<&[Operator]> {
+    call.func.inner().downcast_ref::<Checked>().map(|chain| chain.operators.as_slice())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

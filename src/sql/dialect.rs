@@ -116,15 +116,20 @@ impl Dialect {
         ExprSimplifier::new(context.with_schema(schema.clone()).build())
     }
 
-    /// One expression over `schema`, which may yet hold aggregates and wrong types.
-    pub fn parse_expr(&self, sql: &str, schema: &DFSchema) -> Result<Expr> {
+    /// One expression, as it is written.
+    pub fn parse_syntax(&self, sql: &str) -> Result<ast::Expr> {
         let mut parsed = parse::parser(sql, &self.capitalized)?.parse_into_expr()?;
         super::syntax::mend(&mut parsed.expr);
         if let Some(alias) = parsed.alias {
             return plan_err!("`{alias}` follows the end of the expression");
         }
+        Ok(parsed.expr)
+    }
+
+    /// One expression over `schema`, which may yet hold aggregates and wrong types.
+    pub fn parse_expr(&self, sql: &str, schema: &DFSchema) -> Result<Expr> {
         let context = Context { dialect: self, tables: &|_| plan_err!("an expression cannot read a table") };
-        SqlToRel::new(&context).sql_to_expr(parsed.expr, schema, &mut PlannerContext::new())
+        SqlToRel::new(&context).sql_to_expr(self.parse_syntax(sql)?, schema, &mut PlannerContext::new())
     }
 
     /// A deterministic expression over `schema`: cast to `target`, or else a condition.

@@ -138,7 +138,8 @@ fn to_times(values: &ArrayRef, zone: &Zone) -> Result<TimestampMicrosecondArray>
     })
 }
 
-fn parse_time(text: &str, zone: &Zone) -> Result<i64, ArrowError> {
+/// The instant that SQL reads text as.
+pub fn parse_time(text: &str, zone: &Zone) -> Result<i64, ArrowError> {
     // Arrow insists on seconds.
     let text = match text.split_at_checked("2000-01-01 00:00".len()) {
         Some((minutes, rest)) if minutes.as_bytes()[13] == b':' && !rest.starts_with(':') => {

@@ -8,6 +8,7 @@ mod feeds;
 mod loading;
 mod memory;
 mod property;
+mod reports;
 mod retention;
 mod shop;
 mod sources;

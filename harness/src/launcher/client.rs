@@ -81,6 +81,11 @@ impl Client {
         self.call(self.post("/v1/sql").json(&json!({ "sql": sql })))
     }
 
+    /// The whole answer to a report.
+    pub fn report(&self, request: &Json) -> Result<Json> {
+        self.call(self.post("/v1/report").json(request))
+    }
+
     /// A write of JSON Lines, for the caller to add to and send.
     pub fn lines_request(&self, stream: &str, lines: impl Into<Body>) -> RequestBuilder {
         self.post(&format!("/v1/streams/{stream}")).header("Content-Type", "application/x-ndjson").body(lines)

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use indexmap::IndexSet;
 
 use super::Rollup;
+use super::combine::combines;
 use super::finisher::Outputs;
 use super::lanes::Layout;
 use super::select::{Function, Select, position, position_of, positional, substitute};
@@ -68,6 +69,8 @@ pub fn plan(name: &str, sql: &str, pipeline: &Pipeline) -> Result<Rollup> {
             .map(|(_, expr)| position_of(expr).filter(|&key| key < keys.len()))
             .collect(),
         key_types,
+        combines: combines(&select, dialect),
+        metrics: Vec::new(),
         lanes: layout.lanes(),
         nth_limit: layout.nth_limit(),
         feeds: layout.feeds()?,

@@ -118,6 +118,10 @@ impl Source for Memory {
         ROWS[stream].len() as u64
     }
 
+    fn days(&self, _: usize, _: std::ops::RangeInclusive<i32>) -> Vec<(i32, bool)> {
+        Vec::new()
+    }
+
     /// One part for each group.
     fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part> {
         self.lookups.lock().push(first.map(<[_]>::to_vec));
