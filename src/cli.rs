@@ -1,5 +1,6 @@
 //! The command line. `run` and `demo` hold an engine; every other command is a client of the HTTP API.
 
+mod apply;
 mod change;
 mod client;
 mod correct;
@@ -96,6 +97,8 @@ enum ClientCommand {
     Undo(correct::UndoArguments),
     /// List, show or cancel corrections and undos.
     Jobs(jobs::Arguments),
+    /// Show how a pipeline file differs from the server's, and change to it while ingestion goes on.
+    Apply(apply::Arguments),
     /// Move all accepted rows from the log to Parquet.
     Checkpoint,
     /// Delete the corrections that newer ones have replaced. An undo then goes back to the live rows.
@@ -163,6 +166,7 @@ impl ClientCommand {
             Self::Jobs(arguments) => jobs::run(client, format, arguments).await,
             Self::Export(arguments) => export::run(client, format, arguments).await,
             Self::Token(command) => token::run(client, format, command).await,
+            Self::Apply(arguments) => apply::run(client, format, arguments).await,
             Self::Checkpoint => post_and_print(client, format, "checkpoint").await,
             Self::Promote => promote::run(client, format).await,
             Self::Purge => post_and_print(client, format, "purge").await,

@@ -21,6 +21,7 @@ mod messages;
 mod number;
 mod parquet;
 mod reader;
+mod refill;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ pub use files::{Found, classify, find_files, is_data, partition};
 pub use format::Format;
 pub use messages::{MessageDecoder, Messages};
 pub use reader::{Block, Reader};
+pub(crate) use {layout::path_of, refill::Fill, refill::Refill};
 
 use crate::error::Result;
 use crate::pipeline::{Pipeline, Stream};

@@ -24,6 +24,7 @@ mod ledger;
 mod lookup;
 mod matching;
 mod member_node;
+mod migration;
 mod opening;
 mod options;
 mod pieces;
@@ -49,7 +50,8 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 
 use chrono::NaiveDate;
 use parking_lot::Mutex;
@@ -60,6 +62,8 @@ pub(crate) use intake::Intake;
 pub(crate) use joins::RecentJoin;
 pub use lookup::Found;
 pub(crate) use member_node::MemberNode;
+pub(crate) use migration::Attached;
+pub use migration::{Plan, PlanStep};
 pub use options::Options;
 pub(crate) use options::Role;
 pub use readmission::Readmitted;
@@ -69,9 +73,11 @@ pub(crate) use subscription::{Start, Subscription};
 pub(crate) use verify::Verified;
 pub use write::{Once, Written};
 
+use self::core::Core;
 use self::generation::Generation;
 use self::scope::Scope;
 use self::snapshot::Reading;
+use self::write::Turn;
 use crate::cluster::Command;
 use crate::decode::Origin;
 use crate::pipeline::Pipeline;
@@ -86,6 +92,9 @@ pub struct Engine(Arc<Running>, Option<Arc<Generation>>, Scope);
 
 struct Running {
     current: Mutex<Arc<Generation>>,
+    /// The threads that stop earlier generations.
+    retiring: Mutex<Vec<JoinHandle<()>>>,
+    attached: Mutex<Vec<Weak<dyn Attached>>>,
     uploads: PathBuf,
     scratch: PathBuf,
     handle: Handle,
@@ -117,7 +126,8 @@ impl Engine {
         // A damaged run shows only as it is read, and is gone by the second attempt.
         let core = open().or_else(|error| if error.is_retryable() { open() } else { Err(error) })?;
         let (current, scratch) = (Generation::start(core)?.into(), cache.join(core::SCRATCH));
-        let running = Running { current, uploads, scratch, handle, runtime: Some(runtime), lock };
+        let (retiring, attached) = Default::default();
+        let running = Running { current, retiring, attached, uploads, scratch, handle, runtime: Some(runtime), lock };
         Ok(Self(Arc::new(running), None, Scope::default()))
     }
 
@@ -188,7 +198,7 @@ impl Engine {
 
     /// Brings every accepted row into Parquet and deletes the log before it. Returns the epoch.
     pub fn checkpoint(&self) -> Result<u64> {
-        self.core().checkpoint()
+        self.core().or_successor(Core::checkpoint)
     }
 
     /// Checkpoints and stops. Dropping the last clone also stops, and leaves the log for the next start.
@@ -196,7 +206,7 @@ impl Engine {
         let core = self.core();
         let saved = match &core.replica {
             Some(replica) => core.stop_following(replica),
-            None => core.checkpoint().map(drop),
+            None => self.checkpoint().map(drop),
         };
         self.0.stop();
         saved
@@ -205,7 +215,12 @@ impl Engine {
     /// Waits until the engine cannot go on, or is closed. After a [retryable](Error::is_retryable) failure,
     /// opening it again recovers.
     pub fn wait_for_failure(&self) -> Option<Error> {
-        self.core().failure.wait()
+        let mut core = self.core();
+        loop {
+            let failure = core.failure.wait();
+            let Some(next) = core.successor.get() else { return failure };
+            core = Arc::clone(&next.core);
+        }
     }
 
     /// A local folder for temporary files, emptied at every start.
@@ -243,8 +258,12 @@ impl Engine {
 
     /// Inserts or replaces a job, durably.
     pub(crate) fn save_job(&self, job: Job) -> Result<()> {
-        let visible = self.core().ledger.lock().commit(vec![Action::Job(Arc::new(job))], Command::None)?;
-        visible.wait().map(drop)
+        self.commit(&[Action::Job(Arc::new(job))])
+    }
+
+    /// Commits actions that hold under any pipeline, and waits until they are visible.
+    fn commit(&self, actions: &[Action]) -> Result<()> {
+        self.core().or_successor(|core| core.ledger.lock().commit(actions.to_vec(), Command::None))?.wait().map(drop)
     }
 
     /// The days of which a correction has a copy.
@@ -265,15 +284,19 @@ impl Engine {
     /// Forgets the copies that newer corrections have replaced, so that their rows can be deleted. An undo then
     /// goes back to the live rows. Returns how many days of streams had such copies.
     pub fn purge(&self) -> Result<usize> {
-        let days = staging::purge(&self.core())?;
+        let days = self.core().or_successor(|core| staging::purge(core))?;
         self.checkpoint().map(|_| days)
     }
 }
 
 impl Running {
     fn stop(&self) {
-        let current = Arc::clone(&self.current.lock());
-        current.stop();
+        let current = || Arc::clone(&self.current.lock());
+        // A change of the pipeline gives up, unless it has just been committed.
+        current().core.failure.close();
+        drop(current().core.turns.claim(Turn::Migration));
+        current().stop();
+        self.retiring.lock().drain(..).for_each(|thread| _ = thread.join());
         _ = self.lock.unlock();
     }
 }

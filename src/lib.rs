@@ -75,7 +75,7 @@ mod store;
 pub use cluster::{Hosts, serve_member};
 pub use corrections::{Correction, Corrections, Listed, Manifest, Prefixes, Upload, UploadedFile};
 pub use decode::{Format, Origin};
-pub use engine::{Engine, Found, Once, Options, Readmitted, Written};
+pub use engine::{Engine, Found, Once, Options, Plan, PlanStep, Readmitted, Written};
 pub use error::{Error, Result};
 pub use pipeline::Pipeline;
 pub use query::{Answer, Compare, DayState, Days, Grain, Output, Report, ReportRequest, write_answer};

@@ -113,6 +113,10 @@ impl<K: PartialEq + Clone> Claims<K> {
         })
     }
 
+    pub fn is_held(&self, name: &K) -> bool {
+        self.held.lock().contains(name)
+    }
+
     fn is_full(&self, held: &[K], name: &K) -> bool {
         held.iter().filter(|other| *other == name).count() >= self.most
     }

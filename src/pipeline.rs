@@ -3,6 +3,7 @@
 //! Everything here is resolved: names have become positions, durations microseconds and SQL plans.
 
 mod access;
+mod difference;
 mod file;
 mod kafka;
 mod outlet;
@@ -23,6 +24,7 @@ use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 
 pub use access::{Limits, Tenant};
+pub use difference::Difference;
 pub use kafka::Kafka;
 pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
 pub use rollup::{Combine, Contribution, Feed, Finisher, Input, Lane, Metric, Rollup, RollupSource};
@@ -47,6 +49,10 @@ pub struct Pipeline {
     pub(crate) dialect: Dialect,
 }
 
+fn unreadable(name: &str, error: &std::io::Error) -> Error {
+    Error::Pipeline(format!("cannot read the pipeline file {name}: {error}"))
+}
+
 impl Pipeline {
     /// Checks and plans the text of a pipeline file. `file_name` is what errors call it.
     pub fn parse(text: &str, file_name: &str) -> Result<Self> {
@@ -56,16 +62,18 @@ impl Pipeline {
     /// Reads, checks and plans a pipeline file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display().to_string();
+        Self::read_from(std::fs::File::open(path).map_err(|error| unreadable(&name, &error))?, &name)
+    }
+
+    pub(crate) fn read_from(input: impl Read, name: &str) -> Result<Self> {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(file::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::Pipeline(format!("cannot read the pipeline file {name}: {error}")))?;
+        input.take(file::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
         match std::str::from_utf8(&bytes) {
             Err(error) if bytes.len() <= file::MAX_BYTES => {
                 let fault = setting::Fault::new(error.valid_up_to(), "this is not UTF-8 text: save the file as UTF-8");
-                Err(Error::Pipeline(fault.show(&String::from_utf8_lossy(&bytes), &name)))
+                Err(Error::Pipeline(fault.show(&String::from_utf8_lossy(&bytes), name)))
             }
-            _ => Self::parse(&String::from_utf8_lossy(&bytes), &name),
+            _ => Self::parse(&String::from_utf8_lossy(&bytes), name),
         }
     }
 
@@ -115,6 +123,7 @@ pub struct Column {
     /// The dotted path of the field, when it is not the column's name.
     pub from: Option<String>,
     pub format: Option<String>,
+    pub sql: Option<String>,
     /// `sql`, over the stream's `schema`, already cast to `kind`. Computed in the order of the file.
     pub computed: Option<crate::sql::Expression>,
     pub optional: bool,

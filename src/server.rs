@@ -1,6 +1,7 @@
 //! The HTTP API. Handlers only move bytes and wait; the engine's work runs on threads that may block.
 
 mod absence;
+mod apply;
 mod connections;
 mod failure;
 mod feeds;
@@ -37,6 +38,7 @@ use crate::engine::Engine;
 use crate::sources::Sources;
 use crate::{Error, Result};
 pub(crate) use absence::Absence;
+pub(crate) use apply::ApplyRequest;
 use failure::Failure;
 pub(crate) use failure::Problem;
 pub(crate) use guard::is_loopback;
@@ -160,7 +162,7 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/whoami", get(tokens::who_am_i))
         .route("/v1/tokens", get(tokens::list).post(tokens::create))
         .route("/v1/tokens/{name}", delete(tokens::revoke))
-        .route("/v1/pipeline", get(pipeline::describe))
+        .route("/v1/pipeline", get(pipeline::describe).post(apply::apply))
         .route("/v1/streams/{name}", post(streams::write))
         .route("/v1/streams/{name}/resume", post(sources::resume))
         .route("/v1/streams/{name}/shipments", get(sources::shipped).post(sources::ship))

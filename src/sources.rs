@@ -3,6 +3,7 @@
 //! Every source keeps its place in the store, in the commit that holds the rows up to there. So a failure of any
 //! kind is mended in one way: start again from the store.
 
+mod current;
 mod kafka;
 mod rejected;
 mod sender;
@@ -15,6 +16,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use current::Sources;
 pub use rejected::replay_rejected;
 pub(crate) use sender::{LARGEST_SHIPMENT, MOST_LINES_SHIPPED, Shipment, Shipped, receive, shipped};
 
@@ -51,17 +53,15 @@ struct Post {
 /// A source's report, and the way to give it orders.
 type Control = (Arc<Mutex<SourceReport>>, Sender<Order>);
 
-/// The sources of one engine's pipeline, each on its own threads. Dropping it stops them.
-pub struct Sources {
+/// The sources of one pipeline. Dropping it stops them.
+struct Started {
     controls: Mutex<Vec<Control>>,
     /// Disconnects when every thread has ended.
     ended: Receiver<()>,
 }
 
-impl Sources {
-    /// Fails if a setting is wrong. A broker or a folder that is not there shows in `system.sources`, and is
-    /// waited for. Start only one on an engine.
-    pub fn start(engine: &Engine) -> Result<Self> {
+impl Started {
+    fn start(engine: &Engine) -> Result<Self> {
         let (engine, (running, ended)) = (engine.pinned(), crossbeam_channel::bounded(0));
         let sources = Self { controls: Mutex::default(), ended };
         if engine.is_replica() {
@@ -94,8 +94,7 @@ impl Sources {
         Ok(sources)
     }
 
-    /// Has a stream's Kafka source go on after it has stopped. Returns a sentence for each partition that moved.
-    pub fn resume(&self, stream: &str, from: Resume) -> Result<Vec<String>> {
+    fn resume(&self, stream: &str, from: Resume) -> Result<Vec<String>> {
         let is_it = |(report, _): &&Control| {
             let report = report.lock();
             report.stream == stream && report.state == SourceState::Stopped
@@ -107,15 +106,14 @@ impl Sources {
         answered.recv().map_err(|_| not_stopped())?
     }
 
-    /// Waits a moment for what has been read to be committed. What is not is read again at the next start.
-    pub fn stop(&self) {
+    fn stop(&self) {
         if !std::mem::take(&mut *self.controls.lock()).is_empty() {
             _ = self.ended.recv_timeout(LONGEST_STOP);
         }
     }
 }
 
-impl Drop for Sources {
+impl Drop for Started {
     fn drop(&mut self) {
         self.stop();
     }

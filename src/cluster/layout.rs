@@ -80,10 +80,11 @@ impl Layout {
         Self { pipeline, plan, carried, keys }
     }
 
-    /// All that the bytes in the arrangements of rows and marks depend on, beyond the streams themselves.
-    pub fn describe_rows(&self) -> String {
-        let sessions = self.plan.sessions.iter().map(|session| (session.root, &session.followers, session.early));
-        format!("{:?} {:?} {:?} {:?}", self.plan.streams, sessions.collect::<Vec<_>>(), self.carried, self.keys)
+    /// How a stream's rows are arranged, if they are at all.
+    pub fn describe_rows(&self, stream: usize) -> Option<String> {
+        let (plan, keys) = (&self.plan.streams[stream], &self.keys[stream]);
+        (plan.repeats != Repeats::Never || !keys.is_empty())
+            .then(|| format!("{plan:?} {:?} {keys:?}", self.carried[stream]))
     }
 
     /// Runs by the labels of their arrangements.

@@ -4,6 +4,7 @@
 //! changes nothing, and its rows are put aside by day.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::compute::cast;
@@ -17,6 +18,7 @@ use super::reading::{Counts, on_threads, read_all};
 use super::request::Correction;
 use super::ticket::{Ticket, ended};
 use crate::engine::{Engine, Prepared};
+use crate::pipeline::Pipeline;
 use crate::spool::Spool;
 use crate::store::{JobKind, JobState};
 use crate::{Error, Result};
@@ -53,6 +55,7 @@ pub(super) fn switch(ticket: &Ticket, prepared: Prepared, is_last: bool) -> Resu
 
 /// A range that has been read and checked, and the days of it that are still to do.
 pub(super) struct Range {
+    pipeline: Arc<Pipeline>,
     streams: Vec<usize>,
     rows: Spool<(usize, NaiveDate)>,
     days: VecDeque<NaiveDate>,
@@ -75,7 +78,12 @@ impl Range {
         let mut rows = spool.into_inner();
         rows.flush()?;
         let days = correction.days().filter(|day| !done.contains(day)).collect();
-        Ok(Self { streams: inputs.streams, rows, days, unchanged: None, has_differed: !done.is_empty() })
+        let pipeline = engine.pipeline();
+        Ok(Self { pipeline, streams: inputs.streams, rows, days, unchanged: None, has_differed: !done.is_empty() })
+    }
+
+    pub fn is_for(&self, pipeline: &Arc<Pipeline>) -> bool {
+        Arc::ptr_eq(&self.pipeline, pipeline)
     }
 
     /// Gives what is left.

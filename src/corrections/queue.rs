@@ -225,8 +225,11 @@ impl Queue {
         // Ranges between two of their days.
         let mut paused: HashMap<String, Range> = HashMap::new();
         while let Some(ticket) = self.next(&mut paused) {
-            let range = paused.remove(&ticket.id);
-            let step = catch_unwind(AssertUnwindSafe(|| self.step(&ticket, range)));
+            let step = catch_unwind(AssertUnwindSafe(|| {
+                let _same_pipeline = self.engine.hold_pipeline(|| ticket.go_on())?;
+                // Rows that were put aside under another pipeline are read again.
+                self.step(&ticket, paused.remove(&ticket.id).filter(|range| range.is_for(&self.engine.pipeline())))
+            }));
             match step.unwrap_or_else(|_| Err(Error::Internal("the job panicked; see the server's log".into()))) {
                 Ok(Some(range)) => drop(paused.insert(ticket.id.clone(), range)),
                 Ok(None) => self.end_and_log(&ticket, JobState::Done, None),

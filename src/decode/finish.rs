@@ -75,7 +75,7 @@ pub fn finish(
 }
 
 /// Fails the rows whose time no calendar can show, and hides those times from later expressions.
-fn check_years(column: &Column, array: &mut ArrayRef, failures: &mut Vec<Failure>) -> Result<()> {
+pub fn check_years(column: &Column, array: &mut ArrayRef, failures: &mut Vec<Failure>) -> Result<()> {
     let Some(times) = array.as_primitive_opt::<TimestampMicrosecondType>() else { return Ok(()) };
     if times.values().iter().all(|micros| VALID_MICROS.contains(micros)) {
         return Ok(());

@@ -70,7 +70,7 @@ fn push_json(rows: &mut Rows<'_>, column: usize, json: &str) {
     }
 }
 
-fn unquote(json: &str) -> Option<Cow<'_, str>> {
+pub fn unquote(json: &str) -> Option<Cow<'_, str>> {
     if json.contains('\\') {
         serde_json::from_str(json).ok().map(Cow::Owned)
     } else {

@@ -10,9 +10,10 @@ use trueup_dataflows::Arrangement;
 
 use super::core::Core;
 use super::ledger::Backlog;
+use super::write::Turn;
 use crate::Result;
 use crate::cluster::Command;
-use crate::store::{Catalog, Checkpoint, Receipt, StoredFile};
+use crate::store::{Action, Catalog, Checkpoint, Receipt, StoredFile};
 
 /// A checkpoint is due after so much. These bound the time that a restart takes.
 const MOST_ROWS: u64 = 8_000_000;
@@ -27,7 +28,7 @@ const TIDY_EVERY: Duration = Duration::from_secs(10);
 
 pub struct LastCheckpoint {
     /// Holding it keeps the files that recovery needs.
-    stored: Checkpoint,
+    pub stored: Checkpoint,
     /// The catalog before days expired from it. Recovery needs its files until the next checkpoint.
     pub before_expiry: Option<Arc<Catalog>>,
     made: Instant,
@@ -81,7 +82,9 @@ impl Core {
                 Ok(())
             };
             pause = if done.is_ok() { TICK } else { TIDY_EVERY };
-            done.unwrap_or_else(|error| tracing::warn!("a checkpoint failed, and will be tried again: {error}"));
+            if let (Err(error), None) = (done, self.successor.get()) {
+                tracing::warn!("a checkpoint failed, and will be tried again: {error}");
+            }
         }
     }
 
@@ -112,12 +115,34 @@ impl Core {
     }
 
     fn delete_unused(&self) -> Result<()> {
-        self.ledger.lock().log.discard_until(0);
+        // The log of a core that has been replaced is out of date.
+        if let Some(mut book) = Some(self.ledger.lock()).filter(|book| !book.closed) {
+            book.log.discard_until(0);
+        }
         self.files.empty_bin()
     }
 
     fn write_checkpoint(self: &Arc<Self>, last: &mut LastCheckpoint) -> Result<()> {
         let runs_before = self.cluster.list_runs()?;
+        let in_use = self.cut_checkpoint(last, Some(Vec::new()))?;
+        self.ledger.lock().log.discard_until(last.stored.catalog.epoch);
+        if !self.turns.is_held(&Turn::Migration) {
+            self.cluster.delete_runs(runs_before.difference(&in_use).cloned().collect())?;
+        }
+        self.files.empty_bin()
+    }
+
+    /// Does all the work of a checkpoint but its commit, which leaves the next one little to do.
+    pub fn rehearse_checkpoint(self: &Arc<Self>) -> Result<()> {
+        self.cut_checkpoint(&mut self.last_checkpoint.lock(), None).map(drop)
+    }
+
+    /// Writes a checkpoint, and unless `actions` is `None` commits it with them. Returns the runs in use.
+    pub fn cut_checkpoint(
+        self: &Arc<Self>,
+        last: &mut LastCheckpoint,
+        actions: Option<Vec<Action>>,
+    ) -> Result<BTreeSet<String>> {
         let (cut, backlog, receipts) = {
             let mut book = self.ledger.lock();
             let durable = last.stored.rollup_files.keys().cloned().collect();
@@ -128,24 +153,21 @@ impl Core {
             )
         };
         let written = cut.wait().map(|snapshot| Arc::clone(&snapshot.catalog));
-        let (checkpoint, in_use) =
-            written.and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts)).inspect_err(|_| {
+        let (checkpoint, in_use) = written
+            .and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts, actions))
+            .inspect_err(|_| {
                 self.ledger.lock().backlog += backlog;
             })?;
-        let epoch = checkpoint.catalog.epoch;
         *last = LastCheckpoint::new(checkpoint);
-
-        self.ledger.lock().log.discard_until(epoch);
-        self.cluster.delete_runs(runs_before.difference(&in_use).cloned().collect())?;
-        self.files.empty_bin()
+        Ok(in_use)
     }
 
-    /// Writes and commits the checkpoint of `catalog`. Returns it, and the names of the runs in use.
     fn write_cut(
         self: &Arc<Self>,
         last: &Checkpoint,
         catalog: &Catalog,
         receipts: &[Receipt],
+        actions: Option<Vec<Action>>,
     ) -> Result<(Checkpoint, BTreeSet<String>)> {
         let mut checkpoint = Checkpoint { seed: self.seed, catalog: catalog.clone(), ..Checkpoint::default() };
         let merges = self.compact(catalog)?;
@@ -165,10 +187,10 @@ impl Core {
         }
         checkpoint.rollup_files.extend(self.write_rollup_files(&unwritten)?);
 
-        let file = self.files.write_json("checkpoints", &checkpoint)?;
+        let file = actions.as_ref().map(|_| self.files.write_json("checkpoints", &checkpoint)).transpose()?;
         let visible = {
             let mut book = self.ledger.lock();
-            book.record(Vec::new(), Some(file))?;
+            actions.map(|actions| book.record(actions, file)).transpose()?;
             book.recent.drain(..receipts.len());
             merges.iter().for_each(|merge| merge.apply(Arc::make_mut(&mut book.catalog)));
             book.publish(Vec::new(), Command::None)

@@ -73,14 +73,9 @@ impl Core {
         let mut tasks = Vec::new();
         for (table, day, stored) in catalog.days() {
             let shelves = (0..self.pipeline.streams.len()).flat_map(|stream| Shelf::ALL.map(|shelf| (stream, shelf)));
-            for mut set in choose(&stored.live, self.budget.group_bytes) {
+            for set in choose(&stored.live, self.budget.group_bytes) {
                 let known = shelves.clone().find(|&(stream, shelf)| shelf.table(self.stream_name(stream)) == table);
-                // A stream that has left the pipeline keeps its rows, but only its tails tell its columns.
-                let schema = known.map(|(stream, shelf)| self.shelf_schema(stream, shelf)).or_else(|| {
-                    set.retain(|segment| segment.file().is_none());
-                    set.first()?.tail().first().map(RecordBatch::schema)
-                });
-                let Some(schema) = schema else { continue };
+                let Some(schema) = known.map(|(stream, shelf)| self.shelf_schema(stream, shelf)) else { continue };
                 let (core, table) = (Arc::clone(self), table.to_owned());
                 tasks.push(move || {
                     let (columns, mut parts) = (Vec::from_iter(0..schema.fields().len()), Vec::new());

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use chrono::NaiveDate;
@@ -16,6 +16,8 @@ use super::budget::Budget;
 use super::checkpoint::LastCheckpoint;
 use super::feeds::Feeds;
 use super::ledger::Ledger;
+use super::migration::Successor;
+use super::opening::Site;
 use super::replica::Replica;
 use super::sources::SourceReport;
 use super::write::Turn;
@@ -60,6 +62,9 @@ pub struct Core {
     pub large_scans: Arc<Claims<()>>,
     pub turns: Arc<Claims<Turn>>,
     pub query_log: Arc<crate::query::QueryLog>,
+    pub site: Site,
+    /// Set when the pipeline has changed.
+    pub successor: OnceLock<Successor>,
     pub sources: Mutex<Vec<Arc<Mutex<SourceReport>>>>,
 }
 

@@ -1,71 +1,137 @@
-//! What of a pipeline the store depends on, and so what a changed pipeline file means for it.
+//! What of a pipeline the store depends on, as signatures: while one stays the same, what it covers need not be
+//! computed again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::core::date;
 use super::pieces::Shelf;
 use crate::cluster::Layout;
-use crate::pipeline::{Followed, Outlet, Pipeline, Rollup, RollupSource, Stream};
+use crate::decode::path_of;
+use crate::pipeline::{Column, Followed, Input, Outlet, Pipeline, Rollup, RollupSource, Stream};
 use crate::store::{Catalog, Definition, RollupState};
-use crate::{Error, Result};
 
-fn digest(text: &str) -> String {
-    format!("{:032x}", xxh3_128(text.as_bytes()))
+fn digest(parts: &[String]) -> String {
+    format!("{:032x}", xxh3_128(parts.join("\n").as_bytes()))
 }
 
-/// What a stream's stored rows depend on, in words that an error can show.
-fn stored_form(pipeline: &Pipeline, stream: &Stream) -> String {
-    let columns: Vec<_> = stream.columns.iter().map(|column| format!("{} {}", column.name, column.kind)).collect();
-    format!("({}) by days of {} in {}", columns.join(", "), stream.columns[stream.time].name, pipeline.timezone.name())
+/// For each column, what decides its values in the stored rows. Their times never change.
+fn column_forms(stream: &Stream) -> Vec<String> {
+    let read = |column: &Column| format!("{:?} {} {:?}", path_of(column), column.kind, column.format);
+    let mut forms: Vec<_> = stream.columns.iter().map(read).collect();
+    forms[stream.time] = "time".to_owned();
+    for (at, column) in stream.untimed_columns() {
+        let Some(expression) = &column.computed else { continue };
+        let inputs: BTreeMap<_, _> =
+            expression.columns().into_iter().map(|at| (&stream.columns[at].name, &forms[at])).collect();
+        forms[at] = digest(&[format!("{:?} {} {inputs:?}", column.sql, column.kind)]);
+    }
+    forms
 }
 
-/// What decides which of a stream's rows stand.
-fn standing_form(stream: &Stream) -> String {
-    format!("{} id {:?} within {}", stream.name, stream.id, stream.repeats_within.unwrap_or(-1))
+fn forms(stream: &Stream, columns: impl IntoIterator<Item = usize>) -> String {
+    let all = column_forms(stream);
+    columns.into_iter().map(|at| all[at].as_str()).collect::<Vec<_>>().join(", ")
 }
 
-/// The streams whose rows a rollup counts.
-fn sources(pipeline: &Pipeline, source: RollupSource) -> Vec<usize> {
+/// A source's streams, each with its key and window in the session.
+fn members(pipeline: &Pipeline, source: RollupSource) -> Vec<(usize, &[usize], i64)> {
     match source {
-        RollupSource::Stream(stream) => vec![stream],
+        RollupSource::Stream(stream) => vec![(stream, &[], 0)],
         RollupSource::Events(session) => {
-            pipeline.sessions[session].members.iter().map(|member| member.stream).collect()
+            let members = pipeline.sessions[session].members.iter();
+            members.map(|member| (member.stream, &member.key[..], member.within)).collect()
         }
     }
 }
 
-fn rollup_signature(pipeline: &Pipeline, rollup: &Rollup) -> String {
-    let parts = vec![rollup.sql.replace("\r\n", "\n").trim().to_owned(), rollup.lanes.to_string()];
-    source_signature(pipeline, rollup.source, parts)
+/// What decides which of a source's rows stand and which are joined, but for ties.
+fn source_form(pipeline: &Pipeline, source: RollupSource) -> Vec<String> {
+    let form = |(stream, key, within): (usize, &[usize], i64)| {
+        let stream = &pipeline.streams[stream];
+        let (id, key) = (forms(stream, stream.id.iter().copied()), forms(stream, key.iter().copied()));
+        format!("{} id {id} within {:?} key {key} within {within}", stream.name, stream.repeats_within)
+    };
+    let mut parts: Vec<_> = members(pipeline, source).into_iter().map(form).collect();
+    parts[1..].sort_unstable();
+    parts.push(pipeline.timezone.name().to_owned());
+    if let RollupSource::Events(session) = source {
+        parts.push(pipeline.sessions[session].early.to_string());
+    }
+    parts
+}
+
+/// A rollup's meaning and its signature, as in [`RollupState`].
+fn rollup_signatures(pipeline: &Pipeline, rollup: &Rollup) -> (String, String) {
+    let (members, mut parts) = (members(pipeline, rollup.source), source_form(pipeline, rollup.source));
+    parts.extend([rollup.sql.replace("\r\n", "\n").trim().to_owned(), rollup.lanes.to_string()]);
+    let all: BTreeMap<_, _> = members.iter().map(|&(at, ..)| (at, column_forms(&pipeline.streams[at]))).collect();
+    let (mut inputs, mut used) = (BTreeSet::new(), BTreeSet::new());
+    for (feed, input) in rollup.feeds.iter().flat_map(|feed| feed.inputs.iter().map(move |input| (feed, input))) {
+        let (stream, at) = match *input {
+            Input::Own(at) => (feed.stream, at),
+            Input::Root(at) => (members[0].0, at),
+            Input::Nth => continue,
+        };
+        let (reader, read) = (&pipeline.streams[feed.stream], &pipeline.streams[stream]);
+        let name = if at == read.time { "" } else { &read.columns[at].name };
+        inputs.insert(format!("{} reads {}.{name}: {}", reader.name, read.name, all[&stream][at]));
+        used.insert((stream, at));
+    }
+    parts.extend(inputs);
+    let meaning = digest(&parts);
+
+    // Rows that tie up to the last column that matters are the same to it, whichever comes first.
+    let mut ties = BTreeSet::from([meaning.clone()]);
+    for &(number, key, _) in &members {
+        let stream = &pipeline.streams[number];
+        let read = used.iter().filter(|(other, _)| *other == number).map(|(_, at)| at);
+        let matters = read.chain(key).chain(&stream.id).filter(|&&at| at != stream.time);
+        let last = matters.max().filter(|_| !key.is_empty() || !stream.id.is_empty());
+        let before = (0..last.map_or(0, |last| last + 1)).filter(|&at| at != stream.time);
+        ties.insert(format!("{}: {}", stream.name, forms(stream, before)));
+    }
+    (meaning, digest(&Vec::from_iter(ties)))
 }
 
 /// Differs when a feed's table has another meaning. A route goes on whatever changes.
-pub fn outlet_signature(pipeline: &Pipeline, outlet: &Outlet, definition: &Definition) -> String {
-    let names = || outlet.schema.fields().iter().map(|field| field.name().clone()).collect();
-    match outlet.table {
-        _ if outlet.route.is_some() => "route".to_owned(),
-        Followed::Stream(stream) => source_signature(pipeline, RollupSource::Stream(stream), names()),
-        Followed::Events(session) | Followed::Sessions(session) => {
-            source_signature(pipeline, RollupSource::Events(session), names())
-        }
-        Followed::Rollup(_) => definition.rollups[&outlet.name].signature.clone(),
-    }
+pub fn outlet_signature(pipeline: &Pipeline, outlet: &Outlet) -> String {
+    let source = match outlet.table {
+        _ if outlet.route.is_some() => return "route".to_owned(),
+        Followed::Rollup(rollup) => return rollup_signatures(pipeline, &pipeline.rollups[rollup]).1,
+        Followed::Stream(stream) => RollupSource::Stream(stream),
+        Followed::Events(session) | Followed::Sessions(session) => RollupSource::Events(session),
+    };
+    let mut parts = source_form(pipeline, source);
+    let streams = members(pipeline, source).into_iter().map(|(stream, ..)| &pipeline.streams[stream]);
+    parts.extend(streams.map(|stream| forms(stream, 0..stream.columns.len())));
+    parts.extend(outlet.schema.fields().iter().map(|field| field.name().clone()));
+    digest(&parts)
 }
 
-/// Digests `parts` with all that decides the rows of a source.
-fn source_signature(pipeline: &Pipeline, source: RollupSource, mut parts: Vec<String>) -> String {
-    for stream in sources(pipeline, source).into_iter().map(|stream| &pipeline.streams[stream]) {
-        parts.extend([stored_form(pipeline, stream), standing_form(stream)]);
-    }
-    if let RollupSource::Events(session) = source {
-        let session = &pipeline.sessions[session];
+/// What the arrangements of rows and marks depend on, as far as some of the streams go.
+fn form_of_streams(layout: &Layout, is_in: impl Fn(&Stream) -> bool) -> Vec<String> {
+    let (pipeline, mut parts) = (&layout.pipeline, Vec::new());
+    for (number, stream) in pipeline.streams.iter().enumerate().filter(|(_, stream)| is_in(stream)) {
+        let (name, columns) = (&stream.name, forms(stream, 0..stream.columns.len()));
         parts.extend(
-            session.members.iter().map(|member| format!("{:?} {} {}", member.key, member.within, session.early)),
+            layout.describe_rows(number).map(|rows| format!("{number} {name} {columns} {:?} {rows}", stream.id)),
         );
     }
-    digest(&parts.join("\n"))
+    for (session, plan) in pipeline.sessions.iter().zip(&layout.plan.sessions) {
+        if session.members.iter().any(|member| is_in(&pipeline.streams[member.stream])) {
+            parts.push(format!("{} {} {:?} {}", session.name, plan.root, plan.followers, plan.early));
+        }
+    }
+    parts
+}
+
+/// While it is the same, so are the arrangements of the rows that `catalog` has, and of their marks.
+pub fn keyed_form(layout: &Layout, catalog: &Catalog) -> Vec<String> {
+    let table = |stream: &Stream| catalog.tables.get(&stream.name);
+    form_of_streams(layout, |stream| {
+        table(stream).is_some_and(|table| !table.days.is_empty() || table.horizon.is_some())
+    })
 }
 
 /// The first day whose rows are all there, if any of these streams' rows have been deleted.
@@ -74,55 +140,29 @@ fn history_starts(catalog: &Catalog, streams: &[String]) -> Option<i32> {
     tables().any(|table| table.horizon.is_some()).then(|| tables().filter_map(|table| table.line).max())?
 }
 
-/// Refuses to drop or recompute a rollup that has outlived its rows.
-fn check_no_loss(catalog: &Catalog, rollups: &BTreeMap<String, RollupState>) -> Result<()> {
-    for (name, old) in &catalog.definition.rollups {
-        let stays = rollups.get(name).is_some_and(|new| new.signature == old.signature);
-        let starts = history_starts(catalog, &old.streams).filter(|&day| Some(day) > old.since.max(old.line));
-        if let Some(day) = starts.filter(|_| !stays) {
-            return Err(Error::Pipeline(format!(
-                "the rollup `{name}`, or a stream or session under it, has changed or is gone, and its figures before {} \
-                 cannot be computed again. Put it back and add the new one under another name, or lose them with --force",
-                date(day)
-            )));
-        }
-    }
-    Ok(())
+/// The day before which a rollup has figures that cannot be computed again, if it has such.
+pub fn outlived(catalog: &Catalog, rollup: &RollupState) -> Option<i32> {
+    history_starts(catalog, &rollup.streams).filter(|&day| Some(day) > rollup.since.max(rollup.line))
 }
 
-/// The definition under which to run a store. Fails if its stored rows do not fit the pipeline, or, without
-/// `force`, if figures would be lost.
-pub fn define(layout: &Layout, catalog: &Catalog, force: bool) -> Result<Definition> {
-    let (pipeline, old) = (&*layout.pipeline, &catalog.definition);
-    let (mut tables, mut rollups) = (old.tables.clone(), BTreeMap::new());
-    for stream in &pipeline.streams {
-        let form = stored_form(pipeline, stream);
-        for table in Shelf::ALL.map(|shelf| shelf.table(&stream.name)) {
-            let has_rows = catalog.tables.get(&table).is_some_and(|table| !table.days.is_empty());
-            // Rejected rows have columns of their own.
-            let fits = |stored: &String| *stored == form || !has_rows || table == Shelf::Rejected.table(&stream.name);
-            if let Some(stored) = tables.insert(table.clone(), form.clone()).filter(|stored| !fits(stored)) {
-                return Err(Error::Pipeline(format!(
-                    "the store has rows of the stream `{}` as {stored}, and the pipeline says {form}. A stream's columns \
-                     and time zone cannot change yet: put them back, give the stream a new name, or use a new store",
-                    stream.name
-                )));
-            }
-        }
-    }
+/// The definition of a store under a pipeline.
+pub fn define(layout: &Layout, catalog: &Catalog) -> Definition {
+    let (pipeline, old, mut rollups) = (&*layout.pipeline, &catalog.definition, BTreeMap::new());
     for rollup in &pipeline.rollups {
-        let signature = rollup_signature(pipeline, rollup);
-        let kept = old.rollups.get(&rollup.name).filter(|state| state.signature == signature).cloned();
-        let streams = sources(pipeline, rollup.source).into_iter().map(|stream| pipeline.streams[stream].name.clone());
+        let (meaning, signature) = rollup_signatures(pipeline, rollup);
+        let streams = members(pipeline, rollup.source).into_iter().map(|(at, ..)| pipeline.streams[at].name.clone());
         let streams: Vec<_> = streams.collect();
-        let new = RollupState { signature, since: history_starts(catalog, &streams), line: None, streams };
-        rollups.insert(rollup.name.clone(), kept.unwrap_or(new));
+        let was = old.rollups.get(&rollup.name).filter(|was| was.meaning == meaning);
+        let goes_on = was.filter(|was| was.signature == signature || outlived(catalog, was).is_some());
+        let since = goes_on.map_or_else(|| history_starts(catalog, &streams), |was| was.since);
+        let line = was.and_then(|was| was.line);
+        rollups.insert(rollup.name.clone(), RollupState { meaning, signature, streams, since, line });
     }
-    if !force {
-        check_no_loss(catalog, &rollups)?;
+    Definition {
+        pipeline: pipeline.text().to_owned(),
+        signature: digest(&form_of_streams(layout, |_| true)),
+        tables: pipeline.streams.iter().flat_map(|stream| Shelf::ALL.map(|shelf| shelf.table(&stream.name))).collect(),
+        rollups,
+        ..Definition::clone(old)
     }
-    let streams: Vec<_> = pipeline.streams.iter().map(|s| (stored_form(pipeline, s), standing_form(s))).collect();
-    let labels: Vec<_> = (0..pipeline.sessions.len()).map(|session| &pipeline.sessions[session].name).collect();
-    let signature = digest(&format!("{streams:?} {labels:?} {}", layout.describe_rows()));
-    Ok(Definition { pipeline: pipeline.text().to_owned(), signature, tables, rollups })
 }

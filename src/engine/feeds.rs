@@ -4,7 +4,7 @@
 //! Subscribers and sinks read only what is recorded, and their pace cannot matter to the engine.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -26,11 +26,13 @@ pub struct Recorded {
     pub history: Mutex<History>,
     /// Why the history of a feed that is not declared has ended.
     pub broken: Mutex<Option<Error>>,
+    /// The same history under the next pipeline.
+    pub next: OnceLock<Arc<Recorded>>,
 }
 
 impl Recorded {
     fn new(outlet: Arc<Outlet>, history: History) -> Arc<Self> {
-        Arc::new(Self { outlet, history: history.into(), broken: Mutex::default() })
+        Arc::new(Self { outlet, history: history.into(), broken: Mutex::default(), next: OnceLock::new() })
     }
 
     /// The epoch up to which its changes are due to be forgotten. What a sink has yet to take never is.
@@ -53,17 +55,29 @@ pub struct Feeds {
     pub are_resumed: bool,
 }
 
+/// The epoch from which a new history has every change.
+fn first_floor(pipeline: &Pipeline, outlet: &Outlet, catalog: &Catalog) -> u64 {
+    let is_empty = catalog.tables.values().all(|table| table.days.is_empty() && table.horizon.is_none());
+    let has_row = matches!(outlet.table, Followed::Rollup(at) if pipeline.rollups[at].key_types.is_empty());
+    if is_empty && catalog.definition.drops.is_empty() && !has_row { 0 } else { catalog.epoch }
+}
+
 impl Feeds {
+    /// For a core that is yet to [take over](Core::take_over_feeds) from another.
+    pub fn waiting(pipeline: &Pipeline) -> Self {
+        let recorded = |outlet: &Arc<Outlet>| Recorded::new(Arc::clone(outlet), History::new(String::new(), 0));
+        let declared = pipeline.outlets.iter().map(recorded).collect();
+        Self { declared, undeclared: Mutex::default(), journal: Mutex::default(), are_resumed: false }
+    }
+
     /// Takes up the histories that still hold under `catalog`, and fences earlier writers of the journal.
     pub fn open(mut journal: Journal, mut old: Histories, pipeline: &Pipeline, catalog: &Catalog) -> Result<Self> {
         let (had_any, mut declared, mut kept) = (!old.is_empty(), Vec::new(), Histories::new());
-        let is_new_store = catalog.tables.values().all(|table| table.days.is_empty() && table.horizon.is_none());
         for outlet in &pipeline.outlets {
-            let signature = definition::outlet_signature(pipeline, outlet, &catalog.definition);
+            let signature = definition::outlet_signature(pipeline, outlet);
             let history = old.remove(&outlet.name).filter(|history| history.signature == signature);
             kept.extend(history.clone().map(|history| (outlet.name.clone(), history)));
-            let has_row = matches!(outlet.table, Followed::Rollup(at) if pipeline.rollups[at].key_types.is_empty());
-            let floor = if is_new_store && !has_row { 0 } else { catalog.epoch };
+            let floor = first_floor(pipeline, outlet, catalog);
             declared.push(Recorded::new(Arc::clone(outlet), history.unwrap_or_else(|| History::new(signature, floor))));
         }
         let are_resumed = !kept.is_empty();
@@ -173,6 +187,35 @@ impl Core {
             added.into_iter().for_each(|(feed, frames)| feed.history.lock().frames.extend(frames));
             Ok(())
         })
+    }
+
+    /// Goes on with the journal of `old`, and with those of its histories whose tables mean what they did.
+    pub fn take_over_feeds(self: &Arc<Self>, old: &Self) -> Result<()> {
+        let (pipeline, catalog) = (&self.pipeline, Arc::clone(&self.ledger.lock().catalog));
+        *self.feeds.journal.lock() = old.feeds.journal.lock().take();
+        let signature = |outlet: &Outlet| definition::outlet_signature(pipeline, outlet);
+        for feed in &self.feeds.declared {
+            *feed.history.lock() = History::new(signature(&feed.outlet), first_floor(pipeline, &feed.outlet, &catalog));
+        }
+        for feed in old.feeds.declared.iter().cloned().chain(old.feeds.subscribed()) {
+            let (name, history) = (&feed.outlet.name, feed.history.lock().clone());
+            let declared = self.feeds.declared.iter().find(|next| next.outlet.name == *name).cloned();
+            let next = declared.or_else(|| Some(self.feeds.undeclared(pipeline.undeclared_feed(name).ok()?)));
+            let meant = definition::outlet_signature(&old.pipeline, &feed.outlet);
+            let Some(next) = next.filter(|next| signature(&next.outlet) == meant) else { continue };
+            // Only a declared history is whole and durable. The others' subscribers have read all of theirs.
+            if next.history.lock().signature == history.signature {
+                *next.history.lock() = history;
+            } else {
+                let mut history = next.history.lock();
+                history.floor = history.floor.min(catalog.epoch - 1);
+            }
+            _ = feed.next.set(next);
+        }
+        if self.feeds.declared.is_empty() && !old.feeds.declared.is_empty() {
+            self.with_journal(|journal| journal.write(catalog.epoch, &Entry::Whole(Histories::new())))?;
+        }
+        self.start_recording(catalog.epoch)
     }
 
     /// Records every step from now on. All histories have caught up with `epoch`.

@@ -56,6 +56,17 @@ impl Engine {
         pinned
     }
 
+    /// Does work under one pipeline, and again under the next if a change made it fail.
+    pub(crate) fn under_one_pipeline<T>(&self, work: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        loop {
+            let pinned = self.pinned();
+            match work(&pinned) {
+                Err(_) if pinned.is_replaced() && !self.is_replaced() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Whether the pipeline has changed since this handle was pinned.
     pub(crate) fn is_replaced(&self) -> bool {
         self.1.as_ref().is_some_and(|pinned| !Arc::ptr_eq(pinned, &self.0.current.lock()))

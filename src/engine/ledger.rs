@@ -61,7 +61,7 @@ struct Waiting {
 pub struct Ledger {
     waiting: Mutex<Vec<Waiting>>,
     book: Mutex<Book>,
-    pub receipts: Mutex<Receipts>,
+    pub receipts: Arc<Mutex<Receipts>>,
     /// As of the last append, for writers that must not wait for the book to learn it.
     backlog: Mutex<Backlog>,
 }
@@ -80,8 +80,8 @@ pub struct Book {
 }
 
 impl Ledger {
-    pub fn new(book: Book, receipts: Receipts) -> Self {
-        Self { waiting: Mutex::default(), book: book.into(), receipts: receipts.into(), backlog: Mutex::default() }
+    pub fn new(book: Book, receipts: Arc<Mutex<Receipts>>) -> Self {
+        Self { waiting: Mutex::default(), book: book.into(), receipts, backlog: Mutex::default() }
     }
 
     /// Holds up all commits.

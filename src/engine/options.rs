@@ -29,7 +29,7 @@ pub struct Options {
     pub workers: Option<usize>,
     /// Each process's budget in bytes; by default half the machine's or container's memory, shared out.
     pub memory: Option<u64>,
-    /// Accepts a pipeline that changes or drops a rollup whose old figures cannot be computed again.
+    /// Accepts a pipeline that differs from the store's in a way that destroys data.
     pub force: bool,
 }
 

@@ -59,7 +59,7 @@ pub fn checksum(batch: &RecordBatch) -> Result<u64> {
 }
 
 /// Rows of one table and day.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Heap {
     pub batches: Vec<RecordBatch>,
     pub checksum: u64,

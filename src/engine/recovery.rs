@@ -11,61 +11,30 @@ use super::retention;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::cluster::Command;
-use crate::store::{Catalog, Checkpoint};
+use crate::pipeline::Rollup;
+use crate::store::{Catalog, Checkpoint, RunRef};
 
 impl Core {
     /// `recorded` is the catalog up to which the feeds have their changes.
     pub fn recover(self: &Arc<Self>, checkpoint: &Checkpoint, recorded: Catalog, latest: &Catalog) -> Result<()> {
         let (then, now) = (&checkpoint.catalog.definition, &latest.definition);
-        let arrangements = self.layout.plan.arrangements();
-        let runs_of =
-            |arrangement: Arrangement| checkpoint.runs.get(&self.layout.label(arrangement)).into_iter().flatten();
-        let is_rollup = |arrangement: &Arrangement| matches!(arrangement, Arrangement::Rollup(_));
-
-        // Rollups may have outlived their rows, so they come from their own files, never from a replay.
         let same =
             |name: &String| then.rollups.get(name).map(|old| &old.signature) == Some(&now.rollups[name].signature);
         let kept: Vec<bool> = self.pipeline.rollups.iter().map(|rollup| same(&rollup.name)).collect();
-        let keyed_runs = arrangements.iter().filter(|name| !is_rollup(name)).flat_map(|&name| runs_of(name));
-        let whole = then.signature == now.signature
-            && !kept.contains(&false)
-            && self.cluster.place_runs(keyed_runs)?.is_empty();
-        let mut restored = Vec::new();
-        for (number, &arrangement) in arrangements.iter().enumerate() {
-            if let Arrangement::Rollup(rollup) = arrangement {
-                if !kept[rollup] {
-                    continue;
-                }
-                for name in self.cluster.place_runs(runs_of(arrangement))? {
-                    self.rebuild_rollup_run(
-                        rollup,
-                        name,
-                        checkpoint.rollup_files.get(name).map_or(&[], Vec::as_slice),
-                    )?;
-                    self.cluster.place_runs(runs_of(arrangement).filter(|run| run.name == name))?;
-                }
-            } else if !whole {
-                continue;
-            }
-            restored.extend(runs_of(arrangement).map(|run| (number, run.clone())));
-        }
+        let (whole, runs) =
+            self.find_runs(checkpoint, &kept, then.signature == now.signature && !kept.contains(&false))?;
         let mut needless = self.cluster.list_runs()?;
-        restored.iter().for_each(|(_, run)| _ = needless.remove(&run.name));
+        runs.iter().for_each(|(_, run)| _ = needless.remove(&run.name));
         self.cluster.delete_runs(needless.into_iter().collect())?;
-        self.applier.command(Command::Restore(restored)).wait()?;
-        self.applier.command(Command::Expire(retention::expiry(self, latest)?)).wait()?;
-
-        let since = self.pipeline.rollups.iter().map(|rollup| now.rollups[&rollup.name].since);
-        let since: Vec<i64> = since.map(|day| day.map_or(i64::MIN, |day| self.zone.day_start(day))).collect();
+        self.restore(runs, latest)?;
         if !whole {
             if checkpoint.catalog.days().next().is_some() {
                 tracing::info!("rebuilding the cache from the stored rows");
             }
-            let muted = since.iter().zip(&kept).map(|(&since, &kept)| if kept { i64::MAX } else { since });
-            self.applier.command(Command::CountSince(muted.collect())).wait()?;
+            self.count_since(latest, &kept)?;
             self.replay(&Catalog::default(), &checkpoint.catalog, everywhere)?;
         }
-        self.applier.command(Command::CountSince(since)).wait()?;
+        self.count_since(latest, &[])?;
         let replayed = match self.feeds.are_resumed {
             true => self.replay_for_feeds(&checkpoint.catalog, recorded, latest)?,
             false => self.replay(&checkpoint.catalog, latest, everywhere)?,
@@ -77,6 +46,59 @@ impl Core {
         // The next start should not have to do it all again.
         self.ledger.lock().backlog.urgent = !whole || replayed;
         Ok(())
+    }
+
+    /// Gives the workers a checkpoint's runs of the `kept` rollups, and with `rows` those of the rows and marks if none
+    /// of them is lost. Returns whether that is so, and all those runs by arrangement.
+    pub fn find_runs(
+        &self,
+        checkpoint: &Checkpoint,
+        kept: &[bool],
+        rows: bool,
+    ) -> Result<(bool, Vec<(usize, RunRef)>)> {
+        let arrangements = self.layout.plan.arrangements();
+        let runs_of =
+            |arrangement: Arrangement| checkpoint.runs.get(&self.layout.label(arrangement)).into_iter().flatten();
+        let is_rollup = |arrangement: &Arrangement| matches!(arrangement, Arrangement::Rollup(_));
+        let keyed_runs = arrangements.iter().filter(|name| !is_rollup(name)).flat_map(|&name| runs_of(name));
+        let whole = rows && self.cluster.place_runs(keyed_runs)?.is_empty();
+        let mut found = Vec::new();
+        for (number, &arrangement) in arrangements.iter().enumerate() {
+            if let Arrangement::Rollup(rollup) = arrangement {
+                if !kept[rollup] {
+                    continue;
+                }
+                // Rollups may have outlived their rows, so they come from their own files, never from a replay.
+                for name in self.cluster.place_runs(runs_of(arrangement))? {
+                    self.rebuild_rollup_run(
+                        rollup,
+                        name,
+                        checkpoint.rollup_files.get(name).map_or(&[], Vec::as_slice),
+                    )?;
+                    self.cluster.place_runs(runs_of(arrangement).filter(|run| run.name == name))?;
+                }
+            } else if !whole {
+                continue;
+            }
+            found.extend(runs_of(arrangement).map(|run| (number, run.clone())));
+        }
+        Ok((whole, found))
+    }
+
+    /// Has the workers take up runs, and forget what has expired under `catalog`.
+    pub fn restore(&self, runs: Vec<(usize, RunRef)>, catalog: &Catalog) -> Result<()> {
+        self.applier.command(Command::Restore(runs)).wait()?;
+        self.applier.command(Command::Expire(retention::expiry(self, catalog)?)).wait().map(drop)
+    }
+
+    /// From now on each rollup counts the events since its history starts, unless it is `muted`.
+    pub fn count_since(&self, catalog: &Catalog, muted: &[bool]) -> Result<()> {
+        let since = |(at, rollup): (usize, &Rollup)| match catalog.definition.rollups[&rollup.name].since {
+            _ if muted.get(at) == Some(&true) => i64::MAX,
+            since => since.map_or(i64::MIN, |day| self.zone.day_start(day)),
+        };
+        let since = self.pipeline.rollups.iter().enumerate().map(since).collect();
+        self.applier.command(Command::CountSince(since)).wait().map(drop)
     }
 
     /// Replays in two parts. The second is staged like a correction, so that it is one step for the feeds.

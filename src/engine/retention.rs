@@ -19,6 +19,7 @@ use super::stream_scan::whole_days;
 use super::write::Turn;
 use crate::cluster::{Command, Expiry, Side};
 use crate::pipeline::Pipeline;
+use crate::sql::Zone;
 use crate::store::{Action, Catalog, Definition, Ids, Table};
 use crate::{Result, codec};
 
@@ -67,44 +68,45 @@ pub fn expiry(core: &Core, catalog: &Catalog) -> Result<Expiry> {
     Ok(Expiry { horizons, gone: gone.collect(), lines: lines.collect::<Result<_>>()? })
 }
 
-impl Core {
-    /// The actions that bring every line up to the clock. Lines never move back.
-    fn due_lines(&self, catalog: &Catalog) -> Vec<Action> {
-        let now = chrono::Utc::now().timestamp_micros();
-        let line = |retention: Option<i64>| retention.map(|length| self.zone.day(now.saturating_sub(length)));
-        let mut actions = Vec::new();
-        for (number, stream) in self.pipeline.streams.iter().enumerate() {
-            // A window that has been made longer reaches rows that are gone, so the days that it needs close too.
-            let (joined, margin) = joined_to(&self.pipeline, number);
-            let horizon = joined.iter().filter_map(|&other| catalog.tables.get(self.stream_name(other))?.horizon).max();
-            for shelf in Shelf::ALL {
-                let table = shelf.table(&stream.name);
-                let needed = horizon.filter(|_| shelf == Shelf::Rows).map(|horizon| horizon.saturating_add(margin));
-                let current = catalog.tables.get(&table).and_then(|table| table.line);
-                actions.extend(
-                    line(stream.retention)
-                        .max(needed)
-                        .filter(|&day| Some(day) > current)
-                        .map(|day| Action::Line { table, day }),
-                );
-            }
+/// The actions that bring every line up to the clock. Lines never move back.
+pub fn due_lines(pipeline: &Pipeline, catalog: &Catalog) -> Vec<Action> {
+    let (now, zone) = (chrono::Utc::now().timestamp_micros(), Zone::new(pipeline.timezone));
+    let line = |retention: Option<i64>| retention.map(|length| zone.day(now.saturating_sub(length)));
+    let mut actions = Vec::new();
+    for (number, stream) in pipeline.streams.iter().enumerate() {
+        // A window that has been made longer reaches rows that are gone, so the days that it needs close too.
+        let (joined, margin) = joined_to(pipeline, number);
+        let horizon =
+            joined.iter().filter_map(|&other| catalog.tables.get(&pipeline.streams[other].name)?.horizon).max();
+        for shelf in Shelf::ALL {
+            let table = shelf.table(&stream.name);
+            let needed = horizon.filter(|_| shelf == Shelf::Rows).map(|horizon| horizon.saturating_add(margin));
+            let current = catalog.tables.get(&table).and_then(|table| table.line);
+            actions.extend(
+                line(stream.retention)
+                    .max(needed)
+                    .filter(|&day| Some(day) > current)
+                    .map(|day| Action::Line { table, day }),
+            );
         }
-        let mut definition = None;
-        for rollup in &self.pipeline.rollups {
-            let due = line(rollup.retention);
-            if catalog.definition.rollups.get(&rollup.name).is_some_and(|state| due > state.line) {
-                let definition = definition.get_or_insert_with(|| Definition::clone(&catalog.definition));
-                definition.rollups.entry(rollup.name.clone()).and_modify(|state| state.line = due);
-            }
-        }
-        actions.extend(definition.map(|definition| Action::Define(Arc::new(definition))));
-        actions
     }
+    let mut definition = None;
+    for rollup in &pipeline.rollups {
+        let due = line(rollup.retention);
+        if catalog.definition.rollups.get(&rollup.name).is_some_and(|state| due > state.line) {
+            let definition = definition.get_or_insert_with(|| Definition::clone(&catalog.definition));
+            definition.rollups.entry(rollup.name.clone()).and_modify(|state| state.line = due);
+        }
+    }
+    actions.extend(definition.map(|definition| Action::Define(Arc::new(definition))));
+    actions
+}
 
+impl Core {
     pub fn advance_lines(&self) -> Result<()> {
         let visible = {
             let mut book = self.ledger.lock();
-            let actions = self.due_lines(&book.catalog);
+            let actions = due_lines(&self.pipeline, &book.catalog);
             if actions.is_empty() {
                 return Ok(());
             }

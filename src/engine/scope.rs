@@ -7,7 +7,6 @@ use super::Engine;
 use super::core::Core;
 use super::snapshot::Reading;
 use crate::Result;
-use crate::cluster::Command;
 use crate::pipeline::Tenant;
 use crate::query::{QueryLog, Restricted, Source, Ticket};
 use crate::store::{Action, Token};
@@ -67,9 +66,7 @@ impl Engine {
 
     /// Adds tokens and removes others, durably and in one epoch.
     pub(crate) fn save_tokens(&self, changes: Vec<(String, Option<Arc<Token>>)>) -> Result<()> {
-        let actions = changes.into_iter().map(|(hash, token)| Action::Token { hash, token }).collect();
-        let core = self.core();
-        let visible = core.ledger.lock().commit(actions, Command::None)?;
-        visible.wait().map(drop)
+        let actions: Vec<_> = changes.into_iter().map(|(hash, token)| Action::Token { hash, token }).collect();
+        self.commit(&actions)
     }
 }

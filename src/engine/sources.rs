@@ -74,6 +74,11 @@ impl Engine {
         report
     }
 
+    /// How many earlier streams of this one's name have been dropped.
+    pub(crate) fn times_dropped(&self, stream: usize) -> u64 {
+        self.core().times_dropped(stream)
+    }
+
     /// A note as queries see it now.
     pub(crate) fn read_note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.core().applier.snapshot().catalog.note(name)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::core::Core;
 use super::feed_rows;
 use super::feeds::Recorded;
+use super::migration::Successor;
 use super::scope::Scope;
 use super::snapshot::Reading;
 use crate::cluster::Command;
@@ -98,6 +99,25 @@ impl Subscription {
             "the changes of `{name}` are kept from epoch {floor} on, and epoch {epoch} is older: \
              start again with a snapshot (--snapshot, or ?snapshot=true)"
         )))
+    }
+
+    /// Goes on under the new pipeline, if it has read all up to a change. Fails if its table did not outlast that.
+    pub fn follow_pipeline(&mut self) -> Result<()> {
+        let is_due =
+            |_: &&Successor| self.snapshot.is_none() && self.epoch >= self.core.applier.snapshot().catalog.epoch;
+        let Some(next) = self.core.successor.get().filter(is_due) else { return Ok(()) };
+        let name = &self.feed.outlet.name;
+        let is_shown =
+            self.scope.tenant.as_ref().is_none_or(|tenant| next.core.pipeline.tables_of(tenant).contains(name));
+        let feed = self.feed.next.get().filter(|_| is_shown).ok_or_else(|| {
+            Error::Refused(format!(
+                "`{name}` was changed or dropped with the pipeline after epoch {}: start again with a snapshot \
+                 (--snapshot, or ?snapshot=true)",
+                self.epoch
+            ))
+        })?;
+        (self.core, self.feed) = (Arc::clone(&next.core), Arc::clone(feed));
+        Ok(())
     }
 
     /// The epoch that it has come to.

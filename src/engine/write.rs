@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::core::Core;
 use super::ledger::Appended;
+use super::migration::Successor;
 use super::pieces::Group;
 use crate::decode::{Block, Mark, Origin, Reader, absent_columns};
 use crate::metrics::METRICS;
@@ -63,6 +64,10 @@ pub enum Turn {
     LargeRequest,
     /// Stage a correction, or change what it would be compared with.
     Staging,
+    /// Do a correction's job, or change the pipeline under it.
+    Pipeline,
+    /// Have a second core, which shares the folder of runs.
+    Migration,
 }
 
 /// A decoded block.
@@ -103,8 +108,9 @@ impl Core {
         self.failure.check().and_then(|()| self.files.check_writable())?;
         let name: Arc<str> = origin.name.as_str().into();
         let mut reader = Reader::open(&self.pipeline, stream, origin, input, &self.scratch)?;
+        let seed = self.seed.wrapping_add(self.times_dropped(stream));
         let hash = |kind: u8, bytes: &[u8]| {
-            xxh3_128_with_seed(&[self.stream_name(stream).as_bytes(), &[kind], bytes].concat(), self.seed)
+            xxh3_128_with_seed(&[self.stream_name(stream).as_bytes(), &[kind], bytes].concat(), seed)
         };
         let (file, key) = match once {
             Once::No => (None, None),
@@ -150,7 +156,7 @@ impl Core {
     }
 
     /// The answer to a request whose key has been seen, provided that it is the same request.
-    fn written_before(&self, reader: &mut Reader<impl Read>, body: u128, counts: Counts) -> Result<Written> {
+    fn written_before(self: &Arc<Self>, reader: &mut Reader<impl Read>, body: u128, counts: Counts) -> Result<Written> {
         let mut hash = 0;
         while let Some(block) = reader.next_block()? {
             hash = block.mark().hash;
@@ -163,24 +169,43 @@ impl Core {
     }
 
     /// Waits until all that is committed is visible.
-    fn settled_epoch(&self) -> Result<u64> {
+    fn settled_epoch(self: &Arc<Self>) -> Result<u64> {
         let visible = self.ledger.lock().publish(Vec::new(), crate::cluster::Command::None);
-        Ok(visible.wait()?.catalog.epoch)
+        // The old core of a change is up to date no longer.
+        self.successor.get().map_or_else(|| Ok(visible.wait()?.catalog.epoch), |next| next.core.settled_epoch())
     }
 
+    /// How many earlier streams of this one's name have been dropped.
+    pub fn times_dropped(&self, stream: usize) -> u64 {
+        self.applier.snapshot().catalog.definition.drops.get(self.stream_name(stream)).copied().unwrap_or(0)
+    }
+
+    /// Rows that were decoded before the pipeline changed go on to the next core.
     fn commit_group(
         self: &Arc<Self>,
         stream: usize,
         group: Group,
         receipt: Option<Receipt>,
         actions: Vec<Action>,
-        first: impl FnOnce() -> Result<()>,
+        first: &dyn Fn() -> Result<()>,
     ) -> Result<Appended> {
-        let pieces = group.heaps.into_iter().map(|((shelf, day), heap)| self.piece(stream, shelf, day, heap, true));
+        // Actions rest on what their source read from this core, so it must start again on the next.
+        let successor = {
+            let is_free = actions.is_empty();
+            move || self.successor.get().filter(|_| is_free)
+        };
+        let pass_on = |next: &Successor, first| {
+            let (stream, group) = next.convert(stream, &group)?;
+            next.core.commit_group(stream, group, receipt.clone(), Vec::new(), first)
+        };
+        if let Some(next) = successor() {
+            return pass_on(next, first);
+        }
+        let pieces = group.heaps.iter().map(|(&(shelf, day), heap)| self.piece(stream, shelf, day, heap.clone(), true));
         let pieces = pieces.collect::<Result<_>>()?;
         first()?;
-        self.make_room_in_log()?;
-        self.ledger.append(pieces, receipt, actions)
+        let appended = self.make_room_in_log().and_then(|()| self.ledger.append(pieces, receipt.clone(), actions));
+        appended.or_else(|error| successor().map_or(Err(error), |next| pass_on(next, &|| Ok(()))))
     }
 }
 
@@ -282,8 +307,9 @@ impl Writer {
         move || {
             let failed =
                 |_| Error::Unavailable("an earlier part of the file was not written; load it again".to_owned());
-            let in_order = || previous.map_or(Ok(()), |previous| previous.recv().map_err(failed));
-            let Appended { epoch, shadowed, visible } = core.commit_group(stream, group, receipt, actions, in_order)?;
+            let in_order = || previous.as_ref().map_or(Ok(()), |previous| previous.recv().map_err(failed));
+            let Appended { epoch, shadowed, visible } =
+                core.commit_group(stream, group, receipt, actions, &in_order)?;
             _ = durable.send(());
             visible.wait()?;
             drop(room);

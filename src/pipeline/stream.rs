@@ -146,7 +146,15 @@ fn column<'a>(setting: &Setting<'a>) -> Checked<(Column, Option<Setting<'a>>)> {
     let name = setting.name.to_owned();
     if !setting.is_table() {
         return Ok((
-            Column { name, kind: column_type(setting)?, from: None, format: None, computed: None, optional: false },
+            Column {
+                name,
+                kind: column_type(setting)?,
+                from: None,
+                format: None,
+                sql: None,
+                computed: None,
+                optional: false,
+            },
             None,
         ));
     }
@@ -160,6 +168,7 @@ fn column<'a>(setting: &Setting<'a>) -> Checked<(Column, Option<Setting<'a>>)> {
         from: table.optional("from", path)?.filter(|from| *from != name),
         format: table.optional("format", |format| time_format(format, kind))?,
         optional: table.optional("optional", Setting::flag)?.unwrap_or(false),
+        sql: table.optional("sql", |sql| sql.text().map(str::to_owned))?,
         computed: None,
         name,
         kind,

@@ -125,6 +125,7 @@ impl Subscriber {
         }
         while subscription.epoch() < until {
             self.check_serving()?;
+            subscription.follow_pipeline()?;
             let latest = subscription.wait(TICK)?;
             subscription.read(subscription.next_stop(latest).unwrap_or(latest), &mut send)?;
         }

@@ -77,6 +77,11 @@ fn loss(partition: i32, position: &Position, survey: &Survey, start: i64) -> Opt
     }
 }
 
+/// Fails if a setting is wrong.
+pub(super) fn check(engine: &Engine, settings: &KafkaSource) -> Result<()> {
+    client::check(settings).and_then(|()| Values::new(engine, settings).map(drop))
+}
+
 impl Source {
     /// `earlier` are the sources that have been started, by their streams.
     pub fn new(post: Post, settings: &KafkaSource, earlier: &[(usize, Arc<Mutex<SourceReport>>)]) -> Result<Self> {
@@ -101,12 +106,13 @@ impl Source {
                 Ok(Ending::Unwanted) => false,
                 Ok(Ending::TopicChanged) => true,
                 Ok(Ending::Lost(losses)) => self.wait_for_operator(&losses),
+                Err(_) if self.post.engine.is_replaced() => false,
                 Err(error) => {
                     self.post.tell(SourceState::Retrying, Some(error.to_string()));
                     self.post.sleep(RETRY_AFTER)
                 }
             };
-            if !is_wanted || self.post.engine.is_replaced() {
+            if !is_wanted {
                 return;
             }
         }

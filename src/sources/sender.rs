@@ -51,7 +51,10 @@ pub fn shipped(engine: &Engine, stream: &str, sender: &str) -> Result<Shipped> {
 }
 
 pub fn receive(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Written> {
-    let engine = &engine.pinned();
+    engine.under_one_pipeline(|engine| commit(engine, stream, sender, body))
+}
+
+fn commit(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Written> {
     let name = note_name(engine, stream, sender)?;
     let mut lines = body.split_inclusive(|&byte| byte == b'\n');
     let first = lines.next().unwrap_or_default();

@@ -58,10 +58,15 @@ impl Seen {
     }
 }
 
+/// The bucket that is watched, unless it is a folder.
+pub(super) fn bucket(settings: &Watch) -> Result<Option<Connected>> {
+    settings.path.contains("://").then(|| S3Prefix::parse(&settings.path)?.connect()).transpose()
+}
+
 impl Watcher {
     pub fn new(post: Post, settings: &Watch) -> Result<Self> {
-        let bucket = settings.path.contains("://").then(|| S3Prefix::parse(&settings.path)?.connect()).transpose()?;
-        let list = format!("files-loaded-{}", post.report.lock().stream);
+        let bucket = bucket(settings)?;
+        let list = format!("files-loaded-{}.{}", post.report.lock().stream, post.engine.times_dropped(post.stream));
         let loaded = Taken::open(post.engine.uploads(), &list).map_err(local_fault)?;
         Ok(Self { post, settings: settings.clone(), bucket, loaded, waiting: HashMap::new() })
     }

@@ -36,14 +36,19 @@ pub struct Definition {
     pub pipeline: String,
     /// Differs when the arrangements of rows and marks must be computed again.
     pub signature: String,
-    /// For each table, what its stored rows depend on: its columns, and the zone of its days.
-    pub tables: BTreeMap<String, String>,
+    pub tables: Vec<String>,
     pub rollups: BTreeMap<String, RollupState>,
+    /// How often a stream of each name has been dropped. What was written to an earlier one is new to the next.
+    pub drops: BTreeMap<String, u64>,
+    /// The fingerprints of the files that `apply` has replaced, oldest first.
+    pub replaced: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RollupState {
-    /// Differs when the rollup must be computed again.
+    /// Differs when the rollup's figures are others altogether.
+    pub meaning: String,
+    /// Also differs when only the order of rows that tie does.
     pub signature: String,
     /// Those whose rows it counts.
     pub streams: Vec<String>,
@@ -249,7 +254,7 @@ impl Catalog {
     pub fn apply(&mut self, action: &Action) {
         match action {
             Action::Define(definition) => {
-                definition.tables.keys().for_each(|table| _ = self.table_mut(table));
+                definition.tables.iter().for_each(|table| _ = self.table_mut(table));
                 self.definition = Arc::clone(definition);
             }
             Action::Append { table, day, segment } => {

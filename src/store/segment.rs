@@ -65,14 +65,6 @@ impl Segment {
         }
     }
 
-    /// Its rows, if they are in memory.
-    pub fn tail(&self) -> &[RecordBatch] {
-        match &self.body {
-            Body::File(_) => &[],
-            Body::Tail(batches) => batches,
-        }
-    }
-
     /// Which of its rows are among `wanted`, a part of its ids.
     fn positions(&self, wanted: &Ids) -> BooleanBuffer {
         let (rows, first) = (self.ids.len() as usize, self.ids.min().unwrap_or(0));

@@ -32,6 +32,7 @@ fn for_ever() -> String {
 /// Time cannot be hurried, so rows are made old by shortening the retention.
 fn restart_with(server: &mut Trueup, pipeline: &str) {
     server.write("pipeline.toml", pipeline);
+    server.run("apply pipeline.toml --force", &[]);
     server.restart().must();
     server.run("checkpoint", &[]);
 }
@@ -165,7 +166,8 @@ fn figures_that_cannot_be_computed_again_are_not_lost_by_accident() {
     assert!(server.restart().is_err());
     assert_mentions(&server.log(), &["shop_daily", "--force"]);
 
-    restart_with(&mut server, &with_stream_retention());
+    server.write("pipeline.toml", with_stream_retention());
+    server.restart().must();
     assert_eq!(server.rows(TAKINGS), json!([[null, 11]]));
     server.write("pipeline.toml", &changed);
     server.start(&["--force"]).must();

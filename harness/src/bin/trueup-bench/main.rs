@@ -1,5 +1,6 @@
 //! Measures a trueup binary from outside, and prints each figure beside its target.
 
+mod backfill;
 mod correction;
 mod duckdb;
 mod endurance;
@@ -50,6 +51,8 @@ enum Bench {
     Idle(idle::Options),
     /// Corrections of a day and their undo, beside a fresh load of that day
     Correction(correction::Options),
+    /// Adding a column and a rollup to a loaded store, beside a fresh load
+    Backfill(backfill::Options),
     /// A Kafka backlog beside the same events from files, and the time from producing to visible
     Kafka(kafka::Options),
     /// The workload through Kafka and out as a feed, under kills, held to a batch recomputation
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
         Bench::Freshness(options) => freshness::run(&setup, options),
         Bench::Idle(options) => idle::run(&setup, options),
         Bench::Correction(options) => correction::run(&setup, options),
+        Bench::Backfill(options) => backfill::run(&setup, options),
         Bench::Kafka(options) => kafka::run(&setup, options),
         Bench::Endurance(options) => endurance::run(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),

@@ -1,0 +1,62 @@
+//! What cannot be done, or would destroy data, changes nothing.
+
+use serde_json::json;
+
+use super::{apply, edited, refused, shop, with_order_columns};
+use crate::shop::{PIPELINE, TAKINGS, at, order};
+use crate::support::{Must, Trueup, assert_mentions, failure};
+
+#[test]
+fn what_cannot_be_done_is_refused_even_with_force() {
+    let mut server = shop(&[]);
+    let in_orders = |pipeline: &str, line: &str| {
+        edited(pipeline, "[stream.orders]\ntime = \"ts\"", &format!("[stream.orders]\n{line}"))
+    };
+    let kafka = "time = 'ts'\nkafka = { brokers = '127.0.0.1:1', topic = 't', avro = 'missing.avsc' }";
+    for (pipeline, words) in [
+        (edited(PIPELINE, "Europe/Berlin", "UTC"), &["Europe/Berlin", "timezone"][..]),
+        (in_orders(&with_order_columns("paid = 'timestamp'"), "time = 'paid'"), &["orders", "`ts`", "other days"]),
+        (in_orders(&with_order_columns("serial = 'int'"), "time = 'ts'\nid = ['serial']"), &["serial", "`id`"]),
+        (in_orders(PIPELINE, kafka), &["missing.avsc"]),
+        (edited(PIPELINE, "sum(cents)", "sum(scents)"), &["next.toml:", "scents"]),
+    ] {
+        assert_mentions(&refused(&server, &pipeline, &["--force"]), words);
+    }
+    let post = |body: &[u8]| failure(server.client().send(server.client().post("/v1/pipeline").body(body.to_vec())));
+    assert_mentions(&post(b"[stream.a]\ntime = 1").1, &["pipeline:"]);
+    assert_mentions(&post(&vec![b'#'; 2 << 20]).1, &["limit"]);
+    assert_eq!((post(b"").0, post(b"\xff").0), (400, 400));
+
+    server.post("orders", &[order(10, "a", 300)]);
+    server.write("pipeline.toml", edited(PIPELINE, "Europe/Berlin", "UTC"));
+    assert!(server.restart().is_err());
+    server.write("pipeline.toml", PIPELINE);
+    server.restart().must();
+    assert_eq!(server.rows(TAKINGS), json!([[1, 301], [2, 20]]));
+}
+
+#[test]
+fn the_zone_can_change_until_there_are_rows() {
+    let server = Trueup::serve(PIPELINE, &[]);
+    assert_eq!(server.client().post_lines("orders", "{}").must().rejected, 1);
+    apply(&server, &edited(PIPELINE, "Europe/Berlin", "Asia/Tokyo"), &[]);
+    server.post("orders", &[json!({ "ts": at(10, "23:00") })]);
+    assert_eq!(server.value("select day from system.days"), "2025-01-11");
+    assert_mentions(&server.rows("select time from system.rejected").to_string(), &["+09:00"]);
+}
+
+#[test]
+fn dropping_a_column_needs_force_where_undeclared_fields_are_not_kept() {
+    let lean = |pipeline: &str| edited(pipeline, "[stream.orders]", "[stream.orders]\nkeep_undeclared = false");
+    let server = Trueup::serve(&lean(&with_order_columns("coupon = 'text'")), &[]);
+    server.post("orders", &[json!({ "ts": at(10, "12:00"), "coupon": "x" })]);
+    for kind in ["int", "text"] {
+        apply(&server, &lean(&with_order_columns(&format!("coupon = '{kind}'"))), &[]);
+    }
+    assert_eq!(apply(&server, &lean(PIPELINE), &["--dry-run"])["steps"][0]["destroys"], true);
+    assert_mentions(&refused(&server, &lean(PIPELINE), &[]), &["orders.coupon", "lost", "--force"]);
+    assert_eq!(server.value("select coupon from orders"), "x");
+    apply(&server, &lean(PIPELINE), &["--force"]);
+    apply(&server, &with_order_columns("coupon = 'text'"), &[]);
+    assert_eq!(server.rows("select coupon from orders"), json!([[null]]));
+}
