@@ -125,6 +125,7 @@ impl Reading {
             session: Some(session),
             columns: vec![ScanColumn::Own(own_time), ScanColumn::Root(root_time)],
             bounds: vec![Bound { column: own_time, low, high }],
+            tests: Vec::new(),
         };
         let internal = |error: &dyn std::fmt::Display| Error::Internal(format!("cannot count delays: {error}"));
         let mut spread = Histogram::<u64>::new(DIGITS).map_err(|error| internal(&error))?;

@@ -9,6 +9,7 @@ use datafusion::scalar::ScalarValue;
 use trueup_dataflows::{Arrangement, keys, lanes};
 
 use super::core::Core;
+use super::stream_scan::Sieves;
 use super::system;
 use crate::cluster::{Side, View};
 use crate::parallel::Claim;
@@ -31,11 +32,12 @@ pub struct Reading {
     pub snapshot: Arc<Snapshot>,
     /// Taken when a large scan starts, and kept until the query ends.
     scan_turn: Arc<OnceLock<Option<Claim<()>>>>,
+    pub(super) sieves: Arc<Sieves>,
 }
 
 impl Reading {
     pub fn new(core: &Arc<Core>, snapshot: Arc<Snapshot>) -> Self {
-        Self { core: Arc::clone(core), snapshot, scan_turn: Arc::default() }
+        Self { core: Arc::clone(core), snapshot, scan_turn: Arc::default(), sieves: Arc::default() }
     }
 
     /// Waits until there is memory for a large scan, which the pool of the queries does not count.

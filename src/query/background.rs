@@ -84,7 +84,7 @@ fn give_way() {
 fn class_of(plan: &Arc<dyn ExecutionPlan>) -> Result<Class> {
     let mut parts = 0;
     let is_heavy = plan.exists(|node| {
-        parts += node.downcast_ref::<ScanExec>().map_or(0, ScanExec::parts);
+        parts += node.downcast_ref::<ScanExec>().map_or(0, |scan| scan.weight);
         Ok(parts > ORDINARY_PARTS || MULTIPLYING.contains(&node.name()))
     });
     Ok(if is_heavy.map_err(classify)? { Class::Heavy } else { Class::Ordinary })

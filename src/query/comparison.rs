@@ -10,19 +10,36 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column, in_list, lit};
 
+use super::pushdown::order;
 use crate::{Error, Result};
 
 /// A null passes no comparison.
 #[derive(Clone, Debug)]
 pub struct Comparison {
+    /// No value outside these passes.
+    pub low: Option<ScalarValue>,
+    pub high: Option<ScalarValue>,
     schema: SchemaRef,
     test: Arc<dyn PhysicalExpr>,
+}
+
+impl PartialEq for Comparison {
+    fn eq(&self, other: &Self) -> bool {
+        self.test.eq(&other.test)
+    }
 }
 
 impl Comparison {
     /// `column operator value`, for a column of the value's type.
     pub fn new(operator: Operator, value: ScalarValue) -> Self {
-        Self { schema: schema_of(value.data_type()), test: Arc::new(BinaryExpr::new(column(), operator, lit(value))) }
+        let low = matches!(operator, Operator::Eq | Operator::Gt | Operator::GtEq).then(|| value.clone());
+        let high = matches!(operator, Operator::Eq | Operator::Lt | Operator::LtEq).then(|| value.clone());
+        Self {
+            low,
+            high,
+            schema: schema_of(value.data_type()),
+            test: Arc::new(BinaryExpr::new(column(), operator, lit(value))),
+        }
     }
 
     /// `column in (values)`, for a column of their type. `None` if there are none.
@@ -32,7 +49,8 @@ impl Comparison {
         }
         let schema = schema_of(values.first()?.data_type());
         let test = in_list(column(), values.iter().cloned().map(lit).collect(), &false, &schema).ok()?;
-        Some(Self { schema, test })
+        let (low, high) = (values.iter().min_by(|a, b| order(a, b)), values.iter().max_by(|a, b| order(a, b)));
+        Some(Self { low: low.cloned(), high: high.cloned(), schema, test })
     }
 
     /// The rows that pass every comparison, each of its own column.

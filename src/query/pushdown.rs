@@ -6,7 +6,7 @@ use arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use super::Bound;
+use super::{Bound, Comparison};
 
 /// The values, ascending and each once, outside which no row passes `filter`.
 pub fn values(filter: &Expr, field: &Field) -> Option<Vec<ScalarValue>> {
@@ -27,25 +27,24 @@ pub fn values(filter: &Expr, field: &Field) -> Option<Vec<ScalarValue>> {
     Some(values)
 }
 
-/// The range outside which no row passes all `filters`.
-pub fn bound(filters: &[Expr], column: usize, field: &Field) -> Option<Bound> {
-    let (mut lows, mut highs) = (Vec::new(), Vec::new());
-    for filter in filters {
-        match (comparison(filter, field), values(filter, field)) {
-            (Some((Operator::Gt | Operator::GtEq, low)), _) if !low.is_null() => lows.push(low),
-            (Some((Operator::Lt | Operator::LtEq, high)), _) if !high.is_null() => highs.push(high),
-            (_, Some(values)) => {
-                lows.extend(values.first().cloned());
-                highs.extend(values.last().cloned());
-            }
-            _ => {}
-        }
-    }
-    let (low, high) = (lows.into_iter().max_by(order), highs.into_iter().min_by(order));
+/// What a row must pass to pass all `filters`.
+pub fn comparisons(filters: &[Expr], field: &Field) -> Vec<Comparison> {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    let test = |filter| match comparison(filter, field) {
+        Some((operator @ (Gt | GtEq | Lt | LtEq), end)) if !end.is_null() => Some(Comparison::new(operator, end)),
+        _ => Comparison::among(&values(filter, field)?),
+    };
+    filters.iter().filter_map(test).collect()
+}
+
+/// The range outside which no value passes all `tests`.
+pub fn bound(tests: &[Comparison], column: usize) -> Option<Bound> {
+    let low = tests.iter().filter_map(|test| test.low.clone()).max_by(order);
+    let high = tests.iter().filter_map(|test| test.high.clone()).min_by(order);
     (low.is_some() || high.is_some()).then_some(Bound { column, low, high })
 }
 
-fn order(left: &ScalarValue, right: &ScalarValue) -> Ordering {
+pub fn order(left: &ScalarValue, right: &ScalarValue) -> Ordering {
     left.partial_cmp(right).unwrap_or(Ordering::Equal)
 }
 

@@ -24,12 +24,14 @@ const READ_AHEAD: usize = 2;
 
 pub struct ScanExec {
     parts: Vec<Part>,
+    /// About how much work it is, counted in plain parts.
+    pub weight: usize,
     rows: Option<u64>,
     properties: Arc<PlanProperties>,
 }
 
 impl ScanExec {
-    pub fn new(schema: SchemaRef, parts: Vec<Part>, most_partitions: usize, rows: Option<u64>) -> Self {
+    pub fn new(schema: SchemaRef, parts: Vec<Part>, weight: usize, most_partitions: usize, rows: Option<u64>) -> Self {
         let partitioning = Partitioning::UnknownPartitioning(parts.len().min(most_partitions).max(1));
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
@@ -37,11 +39,7 @@ impl ScanExec {
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Self { parts, rows, properties: Arc::new(properties) }
-    }
-
-    pub fn parts(&self) -> usize {
-        self.parts.len()
+        Self { parts, weight, rows, properties: Arc::new(properties) }
     }
 
     fn partitions(&self) -> usize {

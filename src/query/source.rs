@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
 
+use super::Comparison;
 use crate::Error;
 
 /// Batches that are read as they are asked for. `next` blocks.
@@ -46,11 +47,13 @@ pub trait Source: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct StreamScan {
     pub stream: usize,
-    /// The session in which the stream is a follower, if a column is `Root` or `RootId` or there is a tenant.
+    /// The session in which the stream is a follower, if a column [is linked](ScanColumn::is_linked) or there is a tenant.
     pub session: Option<usize>,
     pub columns: Vec<ScanColumn>,
     /// Rows outside any of these need not be read; they may come all the same.
     pub bounds: Vec<Bound>,
+    /// The same for rows that fail any of these, each of an `Own` or a `Root` column among `columns`.
+    pub tests: Vec<(ScanColumn, Comparison)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +65,23 @@ pub enum ScanColumn {
     Root(usize),
     /// The root's id, as `UInt64`; null when unmatched.
     RootId,
+    /// Its place among the stream's events with its root, as `Int64`; null when unmatched.
+    Nth,
+}
+
+impl ScanColumn {
+    pub fn own(self) -> Option<usize> {
+        if let Self::Own(column) = self { Some(column) } else { None }
+    }
+
+    pub fn root(self) -> Option<usize> {
+        if let Self::Root(column) = self { Some(column) } else { None }
+    }
+
+    /// Whether it takes the link from a follower to its root.
+    pub fn is_linked(self) -> bool {
+        matches!(self, Self::Root(_) | Self::RootId | Self::Nth)
+    }
 }
 
 /// An inclusive range of one of the stream's own columns, in that column's type.

@@ -12,7 +12,10 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::catalog::Catalog;
 use super::scan::ScanExec;
-use super::{Bound, ScanColumn, Source, StreamScan, pushdown};
+use super::{ScanColumn, Source, StreamScan, pushdown};
+
+/// A part that gathers roots takes a whole day of followers, and so weighs as much as this many others.
+const LINKED_WEIGHT: usize = 3;
 
 #[derive(Clone)]
 pub struct Table {
@@ -50,7 +53,7 @@ impl Table {
         Self { schema, kind: Kind::Stream { stream, session: None, columns }, source: catalog.source.clone() }
     }
 
-    /// A session's member, with ids and, for a follower, its root's columns, all under reserved names.
+    /// A session's member, with ids and, for a follower, `nth` and its root's columns, all under reserved names.
     pub fn member(catalog: &Catalog, session: usize, member: usize) -> Self {
         let (members, streams) = (&catalog.pipeline.sessions[session].members, &catalog.pipeline.streams);
         let (stream, root) = (members[member].stream, &streams[members[0].stream].schema);
@@ -59,6 +62,7 @@ impl Table {
         let id = if member == 0 { ScanColumn::OwnId } else { ScanColumn::RootId };
         columns.push((id, Field::new("_trueup_root", DataType::UInt64, true)));
         if member > 0 {
+            columns.push((ScanColumn::Nth, Field::new("_trueup_nth", DataType::Int64, true)));
             columns.extend(root.fields().iter().enumerate().map(|(index, field)| {
                 (ScanColumn::Root(index), field.as_ref().clone().with_name(format!("_trueup_root_{}", field.name())))
             }));
@@ -107,12 +111,6 @@ impl Table {
         let Kind::Stream { stream, .. } = self.kind else { return None };
         Some(self.source.stream_rows(stream))
     }
-
-    fn bounds(&self, columns: &[ScanColumn], filters: &[Expr]) -> Vec<Bound> {
-        let own =
-            self.schema.fields().iter().enumerate().take_while(|(index, _)| columns[*index] == ScanColumn::Own(*index));
-        own.filter_map(|(column, field)| pushdown::bound(filters, column, field)).collect()
-    }
 }
 
 #[async_trait]
@@ -137,23 +135,25 @@ impl TableProvider for Table {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let wanted = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let mut is_linked = false;
         let parts = match &self.kind {
             Kind::Stream { stream, session, columns } => {
-                let bounds = self.bounds(columns, filters);
+                let (mut bounds, mut tests) = (Vec::new(), Vec::new());
+                for &index in wanted.iter().filter(|&&index| columns[index].own().or(columns[index].root()).is_some()) {
+                    let comparisons = pushdown::comparisons(filters, self.schema.field(index));
+                    bounds.extend(columns[index].own().and_then(|own| pushdown::bound(&comparisons, own)));
+                    tests.extend(comparisons.into_iter().map(|test| (columns[index], test)));
+                }
                 let columns: Vec<_> = wanted.iter().map(|&index| columns[index]).collect();
-                let needs_root =
-                    columns.iter().any(|column| matches!(column, ScanColumn::Root(_) | ScanColumn::RootId));
-                self.source.stream(StreamScan {
-                    stream: *stream,
-                    session: session.filter(|_| needs_root || self.source.restricted().is_some()),
-                    columns,
-                    bounds,
-                })
+                is_linked = columns.iter().any(|column| column.is_linked());
+                let session = session.filter(|_| is_linked || self.source.restricted().is_some());
+                self.source.stream(StreamScan { stream: *stream, session, columns, bounds, tests })
             }
             Kind::Rollup { rollup, .. } => self.source.rollup(*rollup, &wanted, self.first(filters).as_deref()),
             Kind::System(name) => self.source.system(name, &wanted),
         };
         let schema = Arc::new(self.schema.project(&wanted)?);
-        Ok(Arc::new(ScanExec::new(schema, parts, session.config().target_partitions(), self.rows())))
+        let weight = parts.len() * if is_linked { LINKED_WEIGHT } else { 1 };
+        Ok(Arc::new(ScanExec::new(schema, parts, weight, session.config().target_partitions(), self.rows())))
     }
 }

@@ -9,9 +9,10 @@ use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
 use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::Operator;
 use datafusion::scalar::ScalarValue;
 
-use super::{Batches, Bound, Part, ScanColumn, Source, StreamScan};
+use super::{Batches, Bound, Comparison, Part, ScanColumn, Source, StreamScan};
 use crate::pipeline::{Pipeline, Tenant};
 use crate::{Error, Result};
 
@@ -64,6 +65,7 @@ impl Source for Restricted {
         if let ScanColumn::Own(column) = owner {
             scan.bounds.push(Bound { column, low: Some(value.clone()), high: Some(value.clone()) });
         }
+        scan.tests.push((owner, Comparison::new(Operator::Eq, value.clone())));
         let keep = Keep::new(&mut scan.columns, owner, value);
         keep.parts(self.whole.stream(scan))
     }

@@ -1,7 +1,7 @@
 //! `NAME_events` and `NAME_sessions`, as plans over the session's streams.
 //!
-//! They are inlined into the query, so the optimizer drops the streams, columns and windows that it
-//! does not need. It moves no filter below the window of `nth` while that is in use.
+//! They are inlined into the query, so the optimizer drops the streams and columns that it does not need, and
+//! moves its filters down to the scans.
 
 use std::sync::Arc;
 
@@ -9,17 +9,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Column, Result, ScalarValue, TableReference, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::expr_fn::{count, min};
-use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, Union, cast, ident, lit, when,
-};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Union, ident, lit, when};
 
 use super::ScanColumn;
 use super::catalog::Catalog;
 use super::table::Table;
 use crate::pipeline::{Input, Origin, Session, Stream};
-
-const NTH: &str = "_trueup_nth";
 
 /// One stream of a session.
 struct Member<'a> {
@@ -53,22 +48,11 @@ impl<'a> Member<'a> {
         Ok(Expr::Column(Column::new(Some(self.name()), name)))
     }
 
-    /// Numbers a follower's events within each root: by time, and then by the columns as declared.
-    fn numbered(&self) -> Result<LogicalPlanBuilder> {
-        let order = std::iter::once(self.stream.time).chain(self.stream.untimed_columns().map(|(index, _)| index));
-        let order =
-            order.map(|index| Ok(self.column(ScanColumn::Own(index))?.sort(true, false))).collect::<Result<_>>()?;
-        let number = row_number().partition_by(vec![self.column(ScanColumn::RootId)?]).order_by(order).build()?;
-        self.scan()?.window([number.alias(NTH)])
-    }
-
     fn value(&self, origin: &Origin, data_type: &DataType) -> Result<Expr> {
         match origin {
             Origin::Input(Input::Own(index)) => self.column(ScanColumn::Own(*index)),
             Origin::Input(Input::Root(index)) => self.column(ScanColumn::Root(*index)),
-            Origin::Input(Input::Nth) => {
-                when(self.column(ScanColumn::RootId)?.is_not_null(), cast(ident(NTH), DataType::Int64)).end()
-            }
+            Origin::Input(Input::Nth) => self.column(ScanColumn::Nth),
             Origin::Constant(value) => Ok(lit(value.clone())),
             Origin::Null => ScalarValue::try_from(data_type).map(lit),
         }
@@ -79,11 +63,10 @@ pub fn events(catalog: &Catalog, session: usize) -> Result<LogicalPlan> {
     let columns = &catalog.pipeline.sessions[session].events;
     let mut branches = Vec::new();
     for (index, member) in Member::all(catalog, session).iter().enumerate() {
-        let rows = if index == 0 { member.scan()? } else { member.numbered()? };
         let values = columns
             .iter()
             .map(|column| Ok(member.value(&column.origins[index], &column.data_type)?.alias(&column.name)));
-        branches.push(Arc::new(rows.project(values.collect::<Result<Vec<_>>>()?)?.build()?));
+        branches.push(Arc::new(member.scan()?.project(values.collect::<Result<Vec<_>>>()?)?.build()?));
     }
     Ok(LogicalPlan::Union(Union::try_new_with_loose_types(branches)?))
 }

@@ -103,6 +103,7 @@ impl Source for Memory {
         let columns = scan.columns.iter().map(|column| match *column {
             ScanColumn::Own(column) => self.input(scan.stream, Input::Own(column)),
             ScanColumn::Root(column) => self.input(scan.stream, Input::Root(column)),
+            ScanColumn::Nth => self.input(scan.stream, Input::Nth),
             ScanColumn::OwnId => Arc::new(UInt64Array::from_iter_values(0..rows as u64)),
             ScanColumn::RootId => self.roots(scan.stream),
         });
