@@ -16,8 +16,11 @@ pub struct Sieve {
     stream: usize,
     tests: Vec<(usize, Comparison)>,
     /// By the segment's first id.
-    passed: Mutex<HashMap<Option<u64>, Arc<OnceLock<Result<Ids>>>>>,
+    passed: Mutex<HashMap<Option<u64>, Arc<Passed>>>,
 }
+
+/// The first scan that needs it works it out, while the others wait.
+type Passed = OnceLock<Result<Ids>>;
 
 /// The sieves of one query.
 #[derive(Default)]

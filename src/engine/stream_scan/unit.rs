@@ -47,7 +47,8 @@ impl Reading {
         };
 
         let (days, _) = self.days_around(unit.number, following.within, following.early);
-        let passing = following.sieve.as_ref().map(|it| it.passing(self, self.segments_on(following.root, days.clone())));
+        let passing =
+            following.sieve.as_ref().map(|it| it.passing(self, self.segments_on(following.root, days.clone())));
         let links = self.links(following.session, &ids, passing.transpose()?.as_ref())?;
         if following.sieve.is_some() {
             ids = links.iter().map(|link| link.follower).collect();

@@ -11,15 +11,21 @@ use crate::workload::{Day, EVENTS_PER_REQUEST};
 use crate::{Setup, figure, timed};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct Pace {
     /// Events a second
     #[arg(long, default_value_t = 200_000)]
     rate: u64,
     #[arg(long, default_value_t = 20)]
-    seconds: u32,
+    pub seconds: u32,
     /// How often a second each stream is posted to
     #[arg(long, default_value_t = 50)]
     ticks: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pace: Pace,
     /// Measures while a day is being corrected, until that is done or the time is up
     #[arg(long)]
     during_correction: bool,
@@ -31,44 +37,48 @@ pub struct Options {
 pub fn run(setup: &Setup, options: &Options) -> Result<()> {
     if !options.during_correction {
         let server = setup.server(&[])?;
-        print(&load::run(schedule(setup, options, server.client()))?, options, "under 250 ms");
+        options.pace.print(&load::run(options.pace.schedule(setup, server.client()))?, "under 250 ms");
         return Ok(());
     }
     let day = Day::new(setup.seed, options.day_rows);
     let (delivery, server) = (day.cleaned(setup, Cleaning::Ordinary)?, day.loaded(setup)?);
     std::thread::scope(|scope| {
         let correction = scope.spawn(|| timed(|| delivery.correct(&server)));
-        let report = load::run(schedule(setup, options, server.client()).take_while(|_| !correction.is_finished()))?;
+        let report =
+            load::run(options.pace.schedule(setup, server.client()).take_while(|_| !correction.is_finished()))?;
         let (_, took) = correction.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        print(&report, options, "under 1 s");
+        options.pace.print(&report, "under 1 s");
         figure("the correction took", format!("{took:.2?}"), "");
         Ok(())
     })
 }
 
-fn schedule(setup: &Setup, options: &Options, client: &Client) -> impl Iterator<Item = Post> {
-    let per_tick = (options.rate as f64 / EVENTS_PER_REQUEST / f64::from(options.ticks)).ceil() as u64;
-    let ticks = options.seconds * options.ticks;
-    // More requests than are sent, since the last one brings all late events at once; and none on the corrected day.
-    let requests = (2 * per_tick * u64::from(ticks)).max(10_000_000);
-    let traffic = Traffic { start_ms: CORRECTED_DAY_MS.end + 3_600_000, ..Traffic::new(!setup.seed, requests) };
-    let post = move |tick: u32, stream: Stream| {
-        let (first, mut body) = (u64::from(tick) * per_tick, Vec::new());
-        let events = traffic.write_live(stream, first..first + per_tick, &mut body).expect("a Vec takes every write");
-        let due = Duration::from_secs(tick.into()) / options.ticks;
-        Post { due, url: client.url(&format!("/v1/streams/{}", stream.name())), body, events }
-    };
-    (0..ticks).flat_map(move |tick| Stream::ALL.map(|stream| post(tick, stream))).filter(|post| post.events > 0)
-}
+impl Pace {
+    pub fn schedule(&self, setup: &Setup, client: &Client) -> impl Iterator<Item = Post> {
+        let per_tick = (self.rate as f64 / EVENTS_PER_REQUEST / f64::from(self.ticks)).ceil() as u64;
+        let ticks = self.seconds * self.ticks;
+        // More requests than are sent, since the last one brings all late events at once; and none on the corrected day.
+        let requests = (2 * per_tick * u64::from(ticks)).max(10_000_000);
+        let traffic = Traffic { start_ms: CORRECTED_DAY_MS.end + 3_600_000, ..Traffic::new(!setup.seed, requests) };
+        let post = move |tick: u32, stream: Stream| {
+            let (first, mut body) = (u64::from(tick) * per_tick, Vec::new());
+            let events =
+                traffic.write_live(stream, first..first + per_tick, &mut body).expect("a Vec takes every write");
+            let due = Duration::from_secs(tick.into()) / self.ticks;
+            Post { due, url: client.url(&format!("/v1/streams/{}", stream.name())), body, events }
+        };
+        (0..ticks).flat_map(move |tick| Stream::ALL.map(|stream| post(tick, stream))).filter(|post| post.events > 0)
+    }
 
-fn print(report: &Report, options: &Options, target: &str) {
-    let rate = report.latencies.len() as f64 / report.elapsed.as_secs_f64();
-    figure("events a second", format!("{rate:.0} over {:.1?}", report.elapsed), &options.rate.to_string());
-    figure("p50", format!("{:.1?}", report.latency(0.5)), "");
-    figure("p99", format!("{:.1?}", report.latency(0.99)), target);
-    figure("max", format!("{:.1?}", report.latency(1.0)), "");
-    figure("failed posts, not in the figures above", report.failed_posts, "0");
-    if let Some(failure) = &report.first_failure {
-        figure("the first failure", failure, "");
+    pub fn print(&self, report: &Report, target: &str) {
+        let rate = report.latencies.len() as f64 / report.elapsed.as_secs_f64();
+        figure("events a second", format!("{rate:.0} over {:.1?}", report.elapsed), &self.rate.to_string());
+        figure("p50", format!("{:.1?}", report.latency(0.5)), "");
+        figure("p99", format!("{:.1?}", report.latency(0.99)), target);
+        figure("max", format!("{:.1?}", report.latency(1.0)), "");
+        figure("failed posts, not in the figures above", report.failed_posts, "0");
+        if let Some(failure) = &report.first_failure {
+            figure("the first failure", failure, "");
+        }
     }
 }

@@ -8,7 +8,9 @@ mod freshness;
 mod idle;
 mod kafka;
 mod race;
+mod reports;
 mod scale;
+mod scans;
 mod skew;
 mod workload;
 
@@ -57,6 +59,10 @@ enum Bench {
     Kafka(kafka::Options),
     /// The workload through Kafka and out as a feed, under kills, held to a batch recomputation
     Endurance(endurance::Options),
+    /// Sellers' reports from 64 clients, alone and beside ingestion and a heavy scan
+    Reports(reports::Options),
+    /// Ad-hoc questions to the joined events, beside DuckDB
+    Scans(scans::Options),
     /// Speed and memory as the state outgrows the budget
     Scale(scale::Options),
     /// Cost of hot keys, null keys and a dominant seller, at two sizes
@@ -91,6 +97,8 @@ fn main() -> ExitCode {
         Bench::Backfill(options) => backfill::run(&setup, options),
         Bench::Kafka(options) => kafka::run(&setup, options),
         Bench::Endurance(options) => endurance::run(&setup, options),
+        Bench::Reports(options) => reports::run(&setup, options),
+        Bench::Scans(options) => scans::run(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),
         Bench::Skew(options) => skew::run(&setup, options),
     };

@@ -58,6 +58,17 @@ pub fn send_live(server: &Server, traffic: &Traffic, range: Range<u64>) -> Resul
     Ok(events)
 }
 
+/// Every seller, from the one with the fewest requests up. There is at least one.
+pub fn sellers(server: &Server) -> Result<Vec<i64>> {
+    let sql = "select seller_id from seller_daily where seller_id > 0 group by 1 order by sum(requests), 1";
+    let sellers: Vec<_> = server.client().sql(sql)?.rows.iter().filter_map(|row| row[0].as_i64()).collect();
+    if sellers.is_empty() {
+        Err(Error::Incomplete("there are no sellers: give more --requests".into()))
+    } else {
+        Ok(sellers)
+    }
+}
+
 /// The rows of a write that left none out.
 pub fn accepted(receipt: Receipt) -> Result<u64> {
     match receipt {
