@@ -10,7 +10,7 @@ use super::{Bound, Comparison};
 
 /// The values, ascending and each once, outside which no row passes `filter`.
 pub fn values(filter: &Expr, field: &Field) -> Option<Vec<ScalarValue>> {
-    let mut values = match filter {
+    let values = match filter {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
             [values(left, field)?, values(right, field)?].concat()
         }
@@ -21,10 +21,15 @@ pub fn values(filter: &Expr, field: &Field) -> Option<Vec<ScalarValue>> {
             comparison(filter, field).filter(|(operator, _)| *operator == Operator::Eq).map(|(_, value)| vec![value])?
         }
     };
+    Some(distinct(values))
+}
+
+/// Ascending, and without null.
+pub fn distinct(mut values: Vec<ScalarValue>) -> Vec<ScalarValue> {
     values.retain(|value| !value.is_null());
     values.sort_by(order);
     values.dedup();
-    Some(values)
+    values
 }
 
 /// What a row must pass to pass all `filters`.

@@ -8,8 +8,8 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, Query, Select, SetExpr, TableFactor, Value};
 
 use crate::pipeline::Rollup;
-use crate::query::Comparison;
 use crate::query::catalog::Catalog;
+use crate::query::{Comparison, pushdown};
 use crate::sql::{Zone, parse_time};
 
 pub struct Lifted {
@@ -108,7 +108,7 @@ impl Lifter<'_> {
         let values = values.iter().map(|value| self.constant(value, column)).collect::<Option<Vec<_>>>()?;
         self.comparisons.push((column, Comparison::among(&values)?));
         if self.rollup.key_of_column[column] == Some(0) {
-            self.first = Some(values);
+            self.first = Some(pushdown::distinct(values));
         }
         Some(())
     }
