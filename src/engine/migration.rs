@@ -141,12 +141,11 @@ impl Core {
         mut replaced: Vec<String>,
         show: impl FnOnce(&Arc<Self>) -> Result<()>,
     ) -> Result<Plan> {
-        let latest = || Arc::clone(&self.ledger.lock().catalog);
         if pipeline.text() == self.pipeline.text() {
             return Ok(Plan { epoch: Some(self.applier.snapshot().catalog.epoch), ..Plan::default() });
         }
         // What is refused is refused at once, and again when nothing but new rows can change the store.
-        Migration::new(&self.layout, Arc::clone(&pipeline), &latest())?.allowed(force)?;
+        Migration::new(&self.layout, Arc::clone(&pipeline), &self.applier.snapshot().catalog)?.allowed(force)?;
         let _no_jobs = self.wait_for_turn(Turn::Pipeline, || self.check_running())?;
         let _no_expiry = self.wait_for_turn(Turn::Staging, || self.check_running())?;
         self.checkpoint()?;
@@ -166,17 +165,13 @@ impl Core {
                 let wanted = self.budget.groups - room.len();
                 room.extend((0..wanted).map_while(|_| self.groups.claim_within((), 10 * TICK)));
             }
-            let started = Instant::now();
-            backfill.follow(&latest(), true)?;
-            backfill.core.rehearse_checkpoint()?;
-            if started.elapsed() < SHORT_ROUND {
+            if backfill.catch_up()? < SHORT_ROUND {
                 break;
             }
         }
-        let holding = Instant::now();
-        let plan = backfill.hand_over(show)?;
-        let (epoch, took, held) = (plan.epoch.unwrap_or(0), began.elapsed(), holding.elapsed());
-        tracing::info!("the pipeline changed at epoch {epoch}, after {took:.1?}; the switch took {held:.0?}");
+        let (plan, held) = backfill.hand_over(force, show)?;
+        let (epoch, took) = (plan.epoch.unwrap_or(0), began.elapsed());
+        tracing::info!("the pipeline changed at epoch {epoch}, after {took:.1?}; commits were held for {held:.0?}");
         plan.notes.iter().for_each(|note| tracing::warn!("{note:?}"));
         Ok(plan)
     }

@@ -1,5 +1,6 @@
 //! Several machines on one store: nodes, replicas and stale leaders.
 
+mod apply;
 mod hosts;
 mod replicas;
 mod store;

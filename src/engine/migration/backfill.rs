@@ -4,6 +4,7 @@
 //! their ids, which both cores share, and not by their files, which each merges in its own way.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
@@ -122,6 +123,13 @@ impl<'a> Backfill<'a> {
         backfill.follow(&base.catalog, !has_rows)?;
         core.count_since(&defined, &[])?;
         Ok(backfill)
+    }
+
+    /// Follows the old core to where it is now, and returns how long that took.
+    pub fn catch_up(&mut self) -> Result<Duration> {
+        let (started, latest) = (Instant::now(), Arc::clone(&self.old.ledger.lock().catalog));
+        self.follow(&latest, true)?;
+        self.core.rehearse_checkpoint().map(|()| started.elapsed())
     }
 
     /// Takes in the rows that `source` has gained. Unless `feeds`, the dataflow has them already.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::SHORT_ROUND;
 use super::backfill::Backfill;
 use super::conversion::Conversion;
-use super::plan::Plan;
+use super::plan::{Migration, Plan};
 use crate::cluster::Command;
 use crate::engine::Engine;
 use crate::engine::core::Core;
@@ -84,11 +85,16 @@ impl Engine {
 }
 
 impl Backfill<'_> {
-    /// Holds up the old core's commits for good, and makes the new one's first.
-    pub fn hand_over(mut self, show: impl FnOnce(&Arc<Core>) -> Result<()>) -> Result<Plan> {
+    /// Holds up the old core's commits for good, and makes the new one's first. Returns how long writers waited.
+    pub fn hand_over(mut self, force: bool, show: impl FnOnce(&Arc<Core>) -> Result<()>) -> Result<(Plan, Duration)> {
         let (old, new) = (self.old, Arc::clone(&self.core));
-        let old_last = old.last_checkpoint.lock();
-        let mut old_book = old.ledger.lock();
+        let (asked, old_last) = (Instant::now(), old.last_checkpoint.lock());
+        if asked.elapsed() > SHORT_ROUND {
+            self.catch_up()?;
+        }
+        let (mut old_book, held) = (old.ledger.lock(), Instant::now());
+        // What was empty when the change began may have rows by now.
+        Migration::new(&old.layout, Arc::clone(&new.pipeline), &old_book.catalog)?.allowed(force)?;
         // The feeds then have every change up to here.
         let settled = old_book.publish(Vec::new(), Command::None);
         self.follow(&old_book.catalog, true)?;
@@ -117,6 +123,6 @@ impl Backfill<'_> {
         let notes = conversions.iter().flatten().flat_map(|conversion| conversion.refill.misfits()).collect();
         old.successor.get_or_init(|| Successor { core: new, conversions });
         old.failure.close();
-        Ok(Plan { epoch: Some(epoch), notes, ..self.migration.plan.clone() })
+        Ok((Plan { epoch: Some(epoch), notes, ..self.migration.plan.clone() }, held.elapsed()))
     }
 }
