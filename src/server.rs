@@ -3,6 +3,7 @@
 mod absence;
 mod apply;
 mod connections;
+mod explorer;
 mod failure;
 mod feeds;
 mod guard;
@@ -156,6 +157,8 @@ impl Server {
 fn routes(shared: Shared) -> Router {
     let shared = Arc::new(shared);
     Router::new()
+        .route("/", get(explorer::page))
+        .route("/ui/{*file}", get(explorer::file))
         .route("/health", get(health))
         .route("/metrics", get(metrics::scrape))
         .route("/v1/status", get(status::show))

@@ -39,6 +39,7 @@ fn describe(status: &StatusView) -> String {
         ("Sources", sources(status)),
         ("Feeds and routes", feeds(status)),
         ("Jobs", jobs(status)),
+        ("Nodes", nodes(status)),
         ("Processes", processes(status)),
     ];
     let shown = sections.into_iter().filter(|(_, table)| !table.is_empty());
@@ -59,6 +60,9 @@ fn summary(status: &StatusView) -> String {
     let used = status.memory_bytes.map_or_else(|| "unknown".into(), |bytes| HumanBytes(bytes).to_string());
     let budget = HumanBytes(status.memory_budget_bytes);
     let mut text = format!("trueup {version}, up for {up}, at epoch {epoch}\n");
+    if let Some(seconds) = status.seconds_behind {
+        text += &format!("A replica, {seconds:.1} s behind its leader\n");
+    }
     text += &format!("Last minute: {writes}\nMemory: {used} of {budget}\n");
     text += if status.problems.is_empty() { "Nothing needs attention.\n" } else { "\nNeeds attention\n" };
     text + &status.problems.iter().map(|problem| format!("{INDENT}{}\n", printable(problem))).collect::<String>()
@@ -125,6 +129,15 @@ fn jobs(status: &StatusView) -> Table {
     }
     if status.jobs.len() > MOST_SHOWN {
         table.push([format!("and {} more", status.jobs.len() - MOST_SHOWN)]);
+    }
+    table
+}
+
+/// Empty for one machine with no replicas.
+fn nodes(status: &StatusView) -> Table {
+    let mut table = Table::new(["name", "role", "epoch"]);
+    for node in status.nodes.iter().filter(|_| status.nodes.len() > 1) {
+        table.push([node.name.clone(), node.role.clone(), grouped(node.epoch)]);
     }
     table
 }

@@ -64,6 +64,9 @@ impl Page {
             self.gauge("memory_bytes", "The anonymous memory of the process that leads", bytes as f64);
         }
         self.gauge("memory_budget_bytes", "Each process's budget", status.memory_budget_bytes as f64);
+        if let Some(seconds) = status.seconds_behind {
+            self.gauge("replica_behind_seconds", "How far this replica is behind its leader", seconds);
+        }
         let unfinished = status.jobs.iter().filter(|job| !job.state.has_ended()).count();
         self.gauge("unfinished_jobs", "Corrections, previews and undos that are queued or running", unfinished as f64);
         let workers = Labelled(&status.workers, |WorkerStatus { worker, process, .. }| {

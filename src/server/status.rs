@@ -32,6 +32,9 @@ pub(crate) struct StatusView {
     /// Of the process that leads.
     pub memory_bytes: Option<u64>,
     pub memory_budget_bytes: u64,
+    /// Null unless this is a replica.
+    pub seconds_behind: Option<f64>,
+    pub nodes: Vec<NodeStatus>,
     pub streams: Vec<StreamStatus>,
     pub joins: Vec<RecentJoin>,
     pub sources: Vec<SourceStatus>,
@@ -77,6 +80,14 @@ pub(crate) struct SourceStatus {
     pub error: Option<String>,
 }
 
+/// A row of `system.nodes`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NodeStatus {
+    pub role: String,
+    pub name: String,
+    pub epoch: u64,
+}
+
 /// A row of `system.workers`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct WorkerStatus {
@@ -100,7 +111,7 @@ pub(super) async fn show(State(shared): State<Arc<Shared>>) -> Result<Json<Statu
 }
 
 pub(super) fn gather(shared: &Shared) -> Result<StatusView> {
-    let (engine, now) = (&shared.engine, Utc::now());
+    let (engine, now) = (&shared.engine.pinned(), Utc::now());
     let mut streams = streams(engine)?;
     let (mut activity, mut all_writes) = (BTreeMap::<i64, Second>::new(), Second::default());
     // The second under way is left out, since it would pull the rates down.
@@ -117,16 +128,23 @@ pub(super) fn gather(shared: &Shared) -> Result<StatusView> {
         all_writes.absorb(&writes);
     }
     let Second { accepted, rejected, writes, total_seconds, slowest_seconds, .. } = all_writes;
+    // This alone asks the store, whose faults are when a status is most needed.
+    let (nodes, problems) = match engine.system_rows("nodes", &[]) {
+        Ok(nodes) => (nodes, Vec::new()),
+        Err(error) => (Vec::new(), vec![format!("The store cannot be listed: {error}")]),
+    };
     let mut status = StatusView {
         version: env!("CARGO_PKG_VERSION").into(),
         epoch: engine.epoch(),
         started: METRICS.started,
         now,
-        problems: Vec::new(),
+        problems,
         rows_per_second: accepted as f64 / span as f64,
         freshness: (writes > 0).then(|| Freshness { mean_seconds: total_seconds / writes as f64, slowest_seconds }),
         memory_bytes: crate::cluster::anonymous_bytes().map(|bytes| bytes as u64),
         memory_budget_bytes: engine.memory() as u64,
+        seconds_behind: engine.behind().map(|behind| behind.as_secs_f64()),
+        nodes,
         streams,
         joins: engine.recent_joins()?,
         sources: engine.system_rows("sources", &[])?,
@@ -135,7 +153,7 @@ pub(super) fn gather(shared: &Shared) -> Result<StatusView> {
         jobs: current_jobs(shared.corrections.list()),
         activity: activity.into_values().collect(),
     };
-    status.problems = problems(&status, rejected);
+    status.problems.extend(find_problems(&status, rejected));
     Ok(status)
 }
 
@@ -157,7 +175,7 @@ fn current_jobs(jobs: Vec<Job>) -> Vec<JobView> {
     shown.map(|job| JobView { changes: Vec::new(), ..job.into() }).collect()
 }
 
-fn problems(status: &StatusView, lately_rejected: u64) -> Vec<String> {
+fn find_problems(status: &StatusView, lately_rejected: u64) -> Vec<String> {
     let mut problems = Vec::new();
     for SourceStatus { stream, source, state, error, .. } in &status.sources {
         let what = match state {
@@ -171,6 +189,9 @@ fn problems(status: &StatusView, lately_rejected: u64) -> Vec<String> {
     problems.dedup();
     for FeedStatus { name, error, .. } in &status.feeds {
         problems.extend(error.as_ref().map(|error| format!("{name} cannot be delivered: {error}")));
+    }
+    if let Some(seconds) = status.seconds_behind.filter(|&seconds| seconds > WINDOW_SECONDS as f64) {
+        problems.push(format!("This replica is {seconds:.0} s behind its leader"));
     }
     if lately_rejected > 0 {
         problems.push(format!("Rows rejected in the last minute: {lately_rejected}; system.rejected has the reasons"));

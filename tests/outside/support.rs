@@ -135,13 +135,18 @@ fn words<'a>(command: &'a str, more: &[&'a str]) -> Vec<&'a str> {
 }
 
 /// Whether a test can run. Outside CI, one that lacks its tool says so and is skipped.
-fn has(tool: &str, is_installed: bool) -> bool {
+pub fn has(tool: &str, is_installed: bool) -> bool {
     if !is_installed {
         assert!(std::env::var_os("CI").is_none(), "CI must have {tool} on the path");
         // Written past the capture of test output, so that the skip is seen.
         writeln!(std::io::stderr(), "skipped: a test needs {tool} on the path").must();
     }
     is_installed
+}
+
+/// Whether a program is on the path.
+pub fn runs(program: &str) -> bool {
+    std::process::Command::new(program).arg("--version").output().is_ok_and(|output| output.status.success())
 }
 
 pub fn kafka_broker() -> Option<KafkaBroker> {

@@ -1,0 +1,18 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"];
+
+export default [
+  { ignores: ["vendor"] },
+  js.configs.recommended,
+  {
+    languageOptions: { globals: { ...globals.browser, uPlot: "readonly" } },
+    rules: {
+      eqeqeq: "error",
+      "prefer-const": "error",
+      "no-restricted-properties": ["error", ...markup.map((property) => ({ property, message: "Text stays text." }))],
+    },
+  },
+  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+];
