@@ -1,9 +1,11 @@
 //! The binary, driven from outside as users drive it. One program with a module for each topic, so it links once.
 
+mod aggregates;
 mod apply;
 mod cluster;
 mod corrections;
 mod demo;
+mod dimensions;
 mod durability;
 mod explorer;
 mod export;
