@@ -3,9 +3,9 @@
 mod apply;
 mod change;
 mod client;
+mod compare;
 mod correct;
 mod demo;
-mod dimensions;
 mod export;
 mod jobs;
 mod load;
@@ -78,8 +78,6 @@ enum Command {
 enum ClientCommand {
     /// Add the rows of files, and return when they are durable and visible.
     Load(load::Arguments),
-    /// Fetch a dimension from its URL or from Postgres now.
-    Refresh(dimensions::Arguments),
     /// Ship the lines of growing log files, each once.
     Send(send::Arguments),
     /// Show the topics and folders that the server reads, or resume one that has stopped.
@@ -110,6 +108,8 @@ enum ClientCommand {
     Promote,
     /// Write a table as Parquet, in a folder for each day.
     Export(export::Arguments),
+    /// Run queries here and on ClickHouse, Postgres or another trueup, and show the rows that differ.
+    Compare(compare::Arguments),
     /// Make, list and revoke tokens.
     #[command(subcommand)]
     Token(token::Command),
@@ -145,7 +145,7 @@ fn execute(Arguments { url, format, trust, command }: Arguments) -> Result<()> {
         Command::Client(command) => {
             let client = Client::new(&url, &trust)?;
             let runtime = runtime(tokio::runtime::Builder::new_current_thread())?;
-            let outcome = runtime.block_on(command.execute(&client, format));
+            let outcome = runtime.block_on(command.execute(&client, &trust, format));
             // A read of standard input may still be blocked, and must not keep the process.
             runtime.shutdown_background();
             outcome
@@ -154,10 +154,9 @@ fn execute(Arguments { url, format, trust, command }: Arguments) -> Result<()> {
 }
 
 impl ClientCommand {
-    async fn execute(self, client: &Client, format: Format) -> Result<()> {
+    async fn execute(self, client: &Client, trust: &client::Trust, format: Format) -> Result<()> {
         match self {
             Self::Load(arguments) => load::run(client, format, arguments).await,
-            Self::Refresh(arguments) => dimensions::refresh(client, format, arguments).await,
             Self::Send(arguments) => send::run(client, format, arguments).await,
             Self::Sources(arguments) => sources::run(client, format, arguments).await,
             Self::Status(arguments) => status::run(client, format, arguments).await,
@@ -169,6 +168,7 @@ impl ClientCommand {
             Self::Undo(arguments) => correct::undo(client, format, arguments).await,
             Self::Jobs(arguments) => jobs::run(client, format, arguments).await,
             Self::Export(arguments) => export::run(client, format, arguments).await,
+            Self::Compare(arguments) => compare::run(client, trust, format, arguments).await,
             Self::Token(command) => token::run(client, format, command).await,
             Self::Apply(arguments) => apply::run(client, format, arguments).await,
             Self::Checkpoint => post_and_print(client, format, "checkpoint").await,

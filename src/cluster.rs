@@ -39,7 +39,7 @@ pub use layout::Layout;
 pub use memory::anonymous_bytes;
 pub use network::Hosts;
 pub use protocol::{Command, Expiry, Part, Persisted, Setup, Side};
-pub use view::{Page, View};
+pub use view::View;
 
 use self::links::Links;
 use self::member::{Formed, Local, Member};

@@ -56,12 +56,12 @@ mod codec;
 mod corrections;
 #[doc(hidden)]
 pub mod decode;
+mod digits;
 mod engine;
 mod error;
 mod metrics;
 mod parallel;
 mod pipeline;
-#[allow(dead_code)]
 mod postgres;
 mod query;
 mod server;
@@ -75,9 +75,9 @@ mod store;
 pub use cluster::{Hosts, serve_member};
 pub use corrections::{Correction, Corrections, Listed, Manifest, Prefixes, Upload, UploadedFile};
 pub use decode::{Format, Origin};
-pub use engine::{Edit, Edited, Engine, Found, Once, Options, Plan, PlanStep, Readmitted, Written};
+pub use engine::{Engine, Found, Once, Options, Plan, PlanStep, Readmitted, Written};
 pub use error::{Error, Result};
 pub use pipeline::Pipeline;
 pub use query::{Answer, Compare, DayState, Days, Grain, Output, Report, ReportRequest, write_answer};
-pub use sources::{Resume, Sources, refresh_dimension, replay_rejected};
+pub use sources::{Resume, Sources, replay_rejected};
 pub use store::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};

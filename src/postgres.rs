@@ -86,6 +86,12 @@ impl Postgres {
         Ok(client)
     }
 
+    /// Ends the query that a client of this server is running.
+    pub async fn cancel(&self, client: &Client) -> Result<()> {
+        let tls = MakeRustlsConnect::new(self.trust.config()?);
+        client.cancel_token().cancel_query(tls).await.map_err(|error| self.error(&error))
+    }
+
     pub fn error(&self, error: &tokio_postgres::Error) -> Error {
         match error.as_db_error() {
             Some(refusal) => {

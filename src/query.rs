@@ -1,7 +1,6 @@
 //! Read-only SQL over one epoch of a [`Source`].
 
 mod answer;
-mod attributes;
 mod background;
 mod catalog;
 mod cells;
@@ -16,6 +15,7 @@ mod queues;
 mod report;
 mod scan;
 mod source;
+mod statement;
 mod table;
 pub mod tenant;
 #[cfg(test)]
@@ -32,12 +32,14 @@ use datafusion::physical_plan::execute_stream;
 use tokio::runtime::Handle;
 
 pub use answer::Answer;
+pub use cells::Cells;
 pub use comparison::Comparison;
 pub use log::QueryLog;
 pub use output::{JsonObjects, Output, write_answer};
 pub use queues::{Class, Queues};
 pub use report::{Compare, DayState, Days, Grain, Model, Report, ReportRequest};
-pub use source::{Attributes, Batches, Bound, Part, ScanColumn, Source, StreamScan};
+pub use source::{Batches, Bound, Part, ScanColumn, Source, StreamScan};
+pub use statement::Statement;
 pub use tenant::Restricted;
 pub use ticket::Ticket;
 
@@ -89,7 +91,11 @@ impl Queries {
 
     /// Plans and starts one statement. It blocks, as does the answer, so neither is for an async task.
     pub fn run(&self, source: Arc<dyn Source>, sql: &str, ticket: &Arc<Ticket>) -> Result<Answer> {
-        let (epoch, logged) = (source.epoch(), Logged::begin(sql, ticket));
+        self.run_statement(source, &sql.into(), ticket)
+    }
+
+    pub fn run_statement(&self, source: Arc<dyn Source>, sql: &Statement, ticket: &Arc<Ticket>) -> Result<Answer> {
+        let (epoch, logged) = (source.epoch(), Logged::begin(sql.sql, ticket));
         let catalog = Catalog { pipeline: &self.pipeline, source };
         let start = || async {
             let Planned { plan, task, is_lookup } = self.planner.plan(&catalog, sql).await.map_err(classify)?;

@@ -3,7 +3,6 @@
 mod absence;
 mod apply;
 mod connections;
-mod dimensions;
 mod explorer;
 mod failure;
 mod feeds;
@@ -12,6 +11,7 @@ mod incoming;
 mod jobs;
 mod metrics;
 mod pipeline;
+mod postgres;
 mod report;
 mod roles;
 mod sources;
@@ -31,6 +31,7 @@ use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router, middleware};
+use futures::future::{OptionFuture, join};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -41,7 +42,6 @@ use crate::sources::Sources;
 use crate::{Error, Result};
 pub(crate) use absence::Absence;
 pub(crate) use apply::ApplyRequest;
-pub(crate) use dimensions::{FileHeading, SEVERAL_FILES};
 use failure::Failure;
 pub(crate) use failure::Problem;
 pub(crate) use guard::is_loopback;
@@ -59,6 +59,8 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     transport: Transport,
+    /// The port of the Postgres protocol.
+    postgres: Option<Box<Self>>,
 }
 
 struct Shared {
@@ -86,11 +88,20 @@ impl Server {
         let bind = || {
             let listener = TcpListener::bind(resolved.as_slice())?;
             listener.set_nonblocking(true)?;
-            Ok(Self { address: listener.local_addr()?, listener, transport })
+            Ok(Self { address: listener.local_addr()?, listener, transport, postgres: None })
         };
         bind().map_err(|error: std::io::Error| {
-            Error::Refused(format!("cannot listen on {address}: {error}; stop what uses it, or give another --listen"))
+            Error::Refused(format!("cannot listen on {address}: {error}; stop what uses it, or give another address"))
         })
+    }
+
+    pub fn with_postgres(self, address: Option<&str>) -> Result<Self> {
+        let postgres = address.map(|address| Self::bind(address, self.transport.clone()).map(Box::new)).transpose()?;
+        Ok(Self { postgres, ..self })
+    }
+
+    pub fn postgres(&self) -> Option<&Self> {
+        self.postgres.as_deref()
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -103,18 +114,29 @@ impl Server {
 
     /// Whether other machines can reach it.
     pub fn is_public(&self) -> bool {
-        !self.address.ip().is_loopback()
+        !self.address.ip().is_loopback() || self.postgres().is_some_and(Self::is_public)
     }
 
-    /// A server like this one, on a free port of loopback.
+    /// A server like this one, on free ports of loopback.
     pub fn beside(&self) -> Result<Self> {
-        Self::bind("127.0.0.1:0", self.transport.clone())
+        const FREE: &str = "127.0.0.1:0";
+        Self::bind(FREE, self.transport.clone())?.with_postgres(self.postgres().map(|_| FREE))
     }
 
     /// Its port, for the runtime that the caller is in.
     pub fn listener(&self) -> Result<tokio::net::TcpListener> {
         let listener = self.listener.try_clone().and_then(tokio::net::TcpListener::from_std);
         listener.map_err(|error| Error::Internal(format!("cannot accept connections: {error}")))
+    }
+
+    /// Serves the port of the Postgres protocol, if there is one.
+    fn serve_postgres<A: Fn() -> Result<Access> + Send + Sync + 'static>(
+        &self,
+        access: A,
+        draining: CancellationToken,
+    ) -> Result<OptionFuture<impl Future<Output = ()> + use<A>>> {
+        let listener = self.postgres().map(Self::listener).transpose()?;
+        Ok(listener.map(|listener| postgres::serve(listener, self.transport.tls(), access, draining)).into())
     }
 
     /// Serves until `stop` is ready, and then gives the requests under way as long as it says. Those that take
@@ -127,6 +149,8 @@ impl Server {
         stop: impl Future<Output = Duration>,
     ) -> Result<()> {
         let (engine, draining) = (access.engine().clone(), CancellationToken::new());
+        let gate = access.clone();
+        let postgres = self.serve_postgres(move || Ok(gate.clone()), draining.clone())?;
         // From a GiB of memory up, more room would only queue further in.
         let room = (engine.memory() >> 20).min(1024);
         let shared = Shared {
@@ -150,7 +174,7 @@ impl Server {
             tracing::warn!("cutting off the requests that did not finish in {patience:?}");
         };
         tokio::select! {
-            () = serving => Ok(()),
+            _ = join(serving, postgres) => Ok(()),
             () = deadline => Ok(()),
         }
     }
@@ -172,9 +196,6 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/streams/{name}/resume", post(sources::resume))
         .route("/v1/streams/{name}/shipments", get(sources::shipped).post(sources::ship))
         .route("/v1/streams/{name}/rejected/replay", post(sources::replay_rejected))
-        .route("/v1/dimensions/{name}", post(dimensions::edit).put(dimensions::edit))
-        .route("/v1/dimensions/{name}/delete", post(dimensions::edit))
-        .route("/v1/dimensions/{name}/refresh", post(dimensions::refresh))
         .route("/v1/sql", post(sql::query))
         .route("/v1/report", post(report::report))
         .route("/v1/models", get(report::models))

@@ -1,5 +1,6 @@
 //! Runs a trueup server as a user would, on loopback and in a temporary folder, and ends it in any manner.
 
+mod clickhouse;
 mod client;
 mod group;
 mod kafka;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+pub use clickhouse::ClickHouseServer;
 pub use client::{Answer, Client, Receipt};
 pub use group::{MemoryWatch, ProcessGroup};
 pub use kafka::{KafkaBroker, TopicReader, TopicWriter};

@@ -39,6 +39,25 @@ pub(super) struct Trust {
     pub no_tls: bool,
 }
 
+impl Trust {
+    /// For requests to `url`. `secret` names what they will carry, if anything.
+    pub fn http(&self, url: &Url, secret: Option<&str>) -> Result<reqwest::ClientBuilder> {
+        let is_local = url.host_str().is_some_and(is_loopback);
+        let mut http = reqwest::Client::builder().connect_timeout(LONGEST_CONNECT);
+        if url.scheme() == "http" {
+            if let Some(secret) = secret.filter(|_| !is_local && !self.no_tls) {
+                let advice = "use an https:// URL, or --no-tls if the network protects it";
+                return Err(Error::Forbidden(format!("the {secret} would cross the network in clear; {advice}")));
+            }
+            // Reading the system's roots would take longer than most commands.
+            http = http.tls_certs_only([]);
+        } else if let Some(file) = &self.ca_cert {
+            http = http.tls_certs_only(authorities(file)?);
+        }
+        Ok(if is_local { http.no_proxy() } else { http }.redirect(reqwest::redirect::Policy::none()))
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Client {
     http: reqwest::Client,
@@ -57,24 +76,9 @@ impl Client {
         let whole = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let parsed = Url::parse(&whole).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = parsed.ok_or_else(|| Error::Input(format!("{url:?} is not a URL like http://127.0.0.1:7474")))?;
-        let mut http = reqwest::Client::builder().connect_timeout(LONGEST_CONNECT);
-        if url.scheme() == "http" {
-            // Reading the system's roots would take longer than most commands.
-            http = http.tls_certs_only([]);
-        } else if let Some(file) = &trust.ca_cert {
-            http = http.tls_certs_only(authorities(file)?);
-        }
-        if let Some(token) = token.filter(|token| !token.is_empty()) {
-            if url.scheme() == "http" && !url.host_str().is_some_and(is_loopback) && !trust.no_tls {
-                let advice = "use an https:// URL, or --no-tls if the network protects it";
-                return Err(Error::Forbidden(format!("the token would cross the network in clear; {advice}")));
-            }
-            http = http.default_headers(bearing(&token)?);
-        }
-        if url.host_str().is_some_and(is_loopback) {
-            http = http.no_proxy();
-        }
-        let http = http.redirect(reqwest::redirect::Policy::none()).build();
+        let token = token.filter(|token| !token.is_empty());
+        let http = trust.http(&url, token.as_ref().map(|_| "token"))?;
+        let http = http.default_headers(token.as_deref().map(bearing).transpose()?.unwrap_or_default()).build();
         let http = http.map_err(|error| Error::Input(format!("cannot set up HTTP: {}", root_cause(&error))))?;
         Ok(Self { http, url, has_reached: Arc::default() })
     }
@@ -89,10 +93,6 @@ impl Client {
 
     pub fn delete(&self, path: &[&str]) -> RequestBuilder {
         self.http.delete(self.url_of(path))
-    }
-
-    pub fn put(&self, path: &[&str]) -> RequestBuilder {
-        self.http.put(self.url_of(path))
     }
 
     fn url_of(&self, path: &[&str]) -> Url {
@@ -215,6 +215,6 @@ fn dropped(error: &reqwest::Error) -> Error {
     })
 }
 
-fn root_cause(error: &dyn std::error::Error) -> String {
+pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -68,15 +68,19 @@ pub(super) fn serve_member(Node { hosts, index, listener }: Node, options: Optio
     let (runtime, node) =
         (runtime(Builder::new_multi_thread())?, MemberNode::start(options, hosts.clone(), index, listener)?);
     let excuses = server.beside()?;
-    let (absence, told) = (Absence::start(&excuses, runtime.handle(), "")?, excuses.address());
-    let fallback = move |error: Error| -> Option<SocketAddr> {
-        absence.explain(error.to_string());
-        Some(told)
-    };
+    let absence = Arc::new(Absence::start(&excuses, runtime.handle(), "")?);
+    let ports = std::iter::once((server, &excuses)).chain(server.postgres().zip(excuses.postgres()));
     tracing::info!("node {index} is listening on {} for clients, and waits for node 0", server.address());
     let served = runtime.block_on(async {
         let stop = stop_signal()?;
-        tokio::spawn(relay::pass_on(server.listener()?, 0, (hosts, Arc::clone(&node.host)), fallback));
+        for (port, (server, excuses)) in ports.enumerate() {
+            let (absence, told) = (Arc::clone(&absence), excuses.address());
+            let fallback = move |error: Error| -> Option<SocketAddr> {
+                absence.explain(error.to_string());
+                Some(told)
+            };
+            tokio::spawn(relay::pass_on(server.listener()?, port, (hosts.clone(), Arc::clone(&node.host)), fallback));
+        }
         stop.await;
         Ok(())
     });

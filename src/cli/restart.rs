@@ -38,12 +38,19 @@ pub(super) struct Restart {
     pub cause: Option<String>,
     /// This matters when the port was 0.
     pub address: Option<SocketAddr>,
+    pub postgres: Option<SocketAddr>,
 }
 
 impl Restart {
     pub fn inherited() -> Self {
-        let first =
-            || Self { writer: rand::random(), standing: Standing::New, failures: 0, cause: None, address: None };
+        let first = || Self {
+            writer: rand::random(),
+            standing: Standing::New,
+            failures: 0,
+            cause: None,
+            address: None,
+            postgres: None,
+        };
         env::var(VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_else(first)
     }
 

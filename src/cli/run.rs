@@ -38,6 +38,9 @@ pub(super) struct Arguments {
     /// An address and port. Beyond loopback it needs tokens, and TLS or --no-tls.
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     listen: String,
+    /// Also serve Postgres clients at this address and port, on the same terms.
+    #[arg(long, value_name = "ADDR")]
+    postgres: Option<String>,
     /// A PEM file of the server's certificate and those that sign it.
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -78,6 +81,7 @@ pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
         pipeline,
         data,
         listen,
+        postgres,
         processes,
         workers,
         memory,
@@ -100,7 +104,8 @@ pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
         Standing::Leader => Role::Resume,
     };
     let server = Server::bind(&restart.address.map_or(listen, |address| address.to_string()), transport)?;
-    restart.address = Some(server.address());
+    let server = server.with_postgres(restart.postgres.map(|address| address.to_string()).or(postgres).as_deref())?;
+    (restart.address, restart.postgres) = (Some(server.address()), server.postgres().map(Server::address));
     let node = nodes.bind()?;
     let (processes, workers, hosts) =
         (processes.into(), workers.map(Into::into), node.as_ref().map(|node| node.hosts.clone()));
@@ -115,7 +120,12 @@ pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
         Some(node) if node.index > 0 => return nodes::serve_member(node, options, &server),
         Some(Node { hosts, listener, .. }) => {
             let service = Service::new()?;
-            relay::receive(listener, &hosts, vec![restart.address], service.runtime.handle().clone())?;
+            relay::receive(
+                listener,
+                &hosts,
+                vec![restart.address, restart.postgres],
+                service.runtime.handle().clone(),
+            )?;
             service
         }
         None => Service::new()?,
@@ -216,6 +226,9 @@ impl Service {
             if failure.is_some() { LONGEST_WIND_DOWN } else { LONGEST_DRAIN }
         };
         tracing::info!("listening on {} at epoch {}", server.url(), engine.epoch());
+        if let Some(postgres) = server.postgres() {
+            tracing::info!("Postgres clients can connect to {}", postgres.address());
+        }
         let served = self.runtime.block_on(server.serve(access, corrections.clone(), sources.clone(), stop));
         // This cuts the connections that did not finish in time.
         self.runtime.shutdown_background();

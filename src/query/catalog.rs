@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::information_schema::InformationSchemaProvider;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
@@ -30,9 +31,6 @@ impl Catalog<'_> {
     pub fn find(&self, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
         let found = match name.schema().unwrap_or(PUBLIC) {
             _ if name.catalog().is_some_and(|catalog| catalog != CATALOG) => None,
-            PUBLIC if let Some((_, at)) = self.dimensions().find(|(known, _)| *known == name.table()) => {
-                Some(Arc::new(Table::dimension(self, at)) as _)
-            }
             PUBLIC => {
                 self.public().find(|(known, _)| known == name.table()).map(|(_, table)| self.open(table)).transpose()?
             }
@@ -43,15 +41,19 @@ impl Catalog<'_> {
         };
         found.ok_or_else(|| {
             let system = self.system().map(|(name, _)| format!("{SYSTEM}.{name}"));
-            let dimensions = self.dimensions().map(|(name, _)| name.to_owned());
-            let known: Vec<_> = self.public().map(|(name, _)| name).chain(dimensions).chain(system).collect();
+            let known: Vec<_> = self.public().map(|(name, _)| name).chain(system).collect();
             carry(Error::NotFound(unknown("table", &name.to_string(), known.iter().map(String::as_str))))
         })
     }
 
+    pub fn tables(&self) -> Result<Vec<(&'static str, String, SchemaRef)>> {
+        let public = self.public().map(|(name, table)| Ok((PUBLIC, name, self.open(table)?.schema())));
+        public.chain(self.system().map(|(name, table)| Ok((SYSTEM, name.to_owned(), table.schema())))).collect()
+    }
+
     /// Whether there is such a table, outside `system`.
     pub fn has(&self, name: &str) -> bool {
-        self.public().any(|(known, _)| known == name) || self.dimensions().any(|(known, _)| known == name)
+        self.public().any(|(known, _)| known == name)
     }
 
     pub fn rollup(&self, name: &str) -> Option<usize> {
@@ -69,12 +71,6 @@ impl Catalog<'_> {
         let tenant = self.source.restricted().map(|source| &source.tenant);
         let is_shown = move |table: Public| tenant.is_none_or(|tenant| self.pipeline.has_tenant(table, tenant));
         rollups.chain(streams).chain(sessions).filter(move |(_, table)| is_shown(*table))
-    }
-
-    fn dimensions(&self) -> impl Iterator<Item = (&str, usize)> {
-        let tenant = self.source.restricted().map(|source| &source.tenant);
-        let is_shown = move |&at: &usize| tenant.is_none_or(|of| self.pipeline.tenant_in_dimension(at, of).is_some());
-        (0..self.pipeline.dimensions.len()).filter(is_shown).map(|at| (self.pipeline.dimensions[at].name(), at))
     }
 
     fn open(&self, table: Public) -> Result<Arc<dyn TableProvider>> {
@@ -97,9 +93,6 @@ impl Catalog<'_> {
         let (public, system) = (MemorySchemaProvider::new(), MemorySchemaProvider::new());
         for (name, table) in self.public() {
             public.register_table(name, self.open(table)?)?;
-        }
-        for (name, at) in self.dimensions() {
-            public.register_table(name.to_owned(), Arc::new(Table::dimension(self, at)))?;
         }
         for (name, table) in self.system() {
             system.register_table(name.to_owned(), table)?;

@@ -38,7 +38,7 @@ struct Shapes {
 
 impl Direct {
     /// `None` if the general planner must answer. That includes every mistake, which it tells better.
-    pub fn answer(&self, catalog: &Catalog, sql: &str, ticket: &Ticket) -> Result<Option<RecordBatch>> {
+    pub fn answer(&self, catalog: &Catalog, sql: &super::Statement, ticket: &Ticket) -> Result<Option<RecordBatch>> {
         catch_unwind(AssertUnwindSafe(|| {
             let Some(lifted) = Lifted::new(catalog, sql) else { return Ok(None) };
             let Some(steps) = self.steps(catalog, &lifted) else { return Ok(None) };

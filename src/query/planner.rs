@@ -23,7 +23,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use super::attributes::look_up_joins;
 use super::catalog::Catalog;
 use super::table::Table;
 use crate::sql::Dialect;
@@ -92,25 +91,17 @@ impl Planner {
         })
     }
 
-    pub async fn plan(&self, catalog: &Catalog<'_>, sql: &str) -> Result<Planned> {
+    pub async fn plan(&self, catalog: &Catalog<'_>, sql: &super::Statement<'_>) -> Result<Planned> {
         let dialect = &catalog.pipeline.dialect;
-        let statement = dialect.parse(sql)?;
-        if !only_reads(&statement) {
-            return Err(read_only());
-        }
-        let plan = dialect.plan(statement, &|name| catalog.find(&name).map(provider_as_source))?;
-        // `select … into` looks like a query until it is planned.
-        let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        options.verify_plan(&plan).map_err(|_| read_only())?;
+        let plan = first_plan(catalog, sql)?;
 
-        let optimize = |plan| self.optimize(look_up_joins(dialect.analyze(plan)?, catalog)?);
         let (plan, mode) = match plan {
             // A plan shows the size of whole tables.
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) if catalog.source.restricted().is_some() => {
                 return Err(super::carry(crate::Error::Forbidden("a token with a tenant cannot use explain".into())));
             }
             LogicalPlan::Explain(explain) => {
-                let (plan, mode) = optimize(explain.plan.as_ref().clone())?;
+                let (plan, mode) = self.optimize(dialect.analyze(explain.plan.as_ref().clone())?)?;
                 (
                     LogicalPlan::Explain(Explain {
                         plan: Arc::new(plan),
@@ -120,7 +111,7 @@ impl Planner {
                     mode,
                 )
             }
-            plan => optimize(plan)?,
+            plan => self.optimize(dialect.analyze(plan)?)?,
         };
         let physical = mode.state.query_planner().create_physical_plan(&plan, &mode.state).await?;
         Ok(Planned { plan: physical, task: mode.task.clone(), is_lookup: std::ptr::eq(mode, &self.lookup) })
@@ -142,6 +133,21 @@ impl Planner {
         let fits = joined_rows.saturating_mul(JOINED_ROW_BYTES) <= self.memory_bytes / 2;
         Ok((plan, if fits { &self.general } else { &self.merging }))
     }
+}
+
+/// Refuses all that is not a read.
+pub fn first_plan(catalog: &Catalog, sql: &super::Statement) -> Result<LogicalPlan> {
+    let dialect = &catalog.pipeline.dialect;
+    let statement = sql.tree(dialect)?;
+    if !only_reads(&statement) {
+        return Err(read_only());
+    }
+    let plan = dialect
+        .plan(statement, &|name| sql.table(&name).map_or_else(|| catalog.find(&name), Ok).map(provider_as_source))?;
+    // `select … into` looks like a query until it is planned.
+    let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    options.verify_plan(&plan).map_err(|_| read_only())?;
+    Ok(plan)
 }
 
 fn read_only() -> DataFusionError {

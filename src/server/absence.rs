@@ -31,6 +31,8 @@ impl Absence {
         let (_entered, over) = (runtime.enter(), CancellationToken::new());
         let routes = Router::new().fallback(answer);
         runtime.spawn(connections::serve(server.listener()?, server.transport.tls(), routes, over.clone()));
+        let told = Arc::clone(&reason);
+        runtime.spawn(server.serve_postgres(move || Err(Error::Unavailable(told.lock().clone())), over.clone())?);
         Ok(Self { reason, _over: over.drop_guard() })
     }
 

@@ -23,6 +23,8 @@ use datafusion::prelude::SessionConfig;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use datafusion_pg_catalog::pg_catalog::{format_type, quote_ident_udf};
 
 use super::{Expression, arithmetic, parse, require_deterministic, rewrite, shift, sum, time};
 
@@ -62,6 +64,10 @@ impl Dialect {
         for function in time::binning_functions(&time_type) {
             state.register_udf(Arc::new(function))?;
         }
+        // Postgres's tools call these on its catalog.
+        for function in [format_type::create_format_type_udf(), quote_ident_udf::create_quote_ident_udf()] {
+            state.register_udf(Arc::new(function))?;
+        }
         for function in sum::functions() {
             state.register_udaf(Arc::new(function))?;
         }
@@ -80,7 +86,11 @@ impl Dialect {
     }
 
     pub fn parse(&self, sql: &str) -> Result<Statement> {
-        let mut statements = parse::parser(sql, &self.capitalized)?.parse_statements()?;
+        self.parse_tokens(parse::tokenize(sql)?)
+    }
+
+    pub fn parse_tokens(&self, tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+        let mut statements = parse::parser(tokens, &self.capitalized)?.parse_statements()?;
         match statements.pop_front() {
             Some(mut statement) if statements.is_empty() => {
                 let mut inner = &mut statement;
@@ -118,7 +128,7 @@ impl Dialect {
 
     /// One expression, as it is written.
     pub fn parse_syntax(&self, sql: &str) -> Result<ast::Expr> {
-        let mut parsed = parse::parser(sql, &self.capitalized)?.parse_into_expr()?;
+        let mut parsed = parse::parser(parse::tokenize(sql)?, &self.capitalized)?.parse_into_expr()?;
         super::syntax::mend(&mut parsed.expr);
         if let Some(alias) = parsed.alias {
             return plan_err!("`{alias}` follows the end of the expression");

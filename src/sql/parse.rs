@@ -17,13 +17,18 @@ const MAX_CHAIN: usize = 500;
 /// Selects, joins and further tables after a `from`.
 const MAX_RELATIONS: usize = 128;
 
-/// `capitalized` holds the declared names that SQL would otherwise fold to lower case.
-pub fn parser(sql: &str, capitalized: &HashSet<String>) -> Result<DFParser<'static>> {
+/// Without spaces and comments.
+pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > MAX_BYTES {
         return plan_err!("the SQL is {} bytes long, and the limit is {MAX_BYTES}", sql.len());
     }
     let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Ok(tokens)
+}
+
+/// `capitalized` holds the declared names that SQL would otherwise fold to lower case.
+pub fn parser(mut tokens: Vec<TokenWithSpan>, capitalized: &HashSet<String>) -> Result<DFParser<'static>> {
     check_shape(&tokens)?;
     keep_capitals(&mut tokens, capitalized);
     DFParserBuilder::new(exponents_as_floats(tokens)).with_recursion_limit(4 * MAX_NESTING).build()

@@ -1,11 +1,10 @@
 //! The binary, driven from outside as users drive it. One program with a module for each topic, so it links once.
 
-mod aggregates;
 mod apply;
 mod cluster;
+mod compare;
 mod corrections;
 mod demo;
-mod dimensions;
 mod durability;
 mod explorer;
 mod export;
@@ -13,6 +12,7 @@ mod feeds;
 mod loading;
 mod memory;
 mod monitoring;
+mod postgres;
 mod property;
 mod reports;
 mod retention;

@@ -154,7 +154,6 @@ pub fn kafka_broker() -> Option<KafkaBroker> {
         .then(|| KafkaBroker::start(Path::new(env!("CARGO_TARGET_TMPDIR"))).must())
 }
 
-#[allow(dead_code)]
 pub fn postgres_server() -> Option<PostgresServer> {
     has("Postgres's `initdb`, `postgres` and `psql`, and `openssl`", PostgresServer::is_installed())
         .then(|| PostgresServer::start().must())

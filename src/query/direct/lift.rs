@@ -24,8 +24,8 @@ pub struct Lifted {
 
 impl Lifted {
     /// `None` unless the statement is a look-up.
-    pub fn new(catalog: &Catalog, sql: &str) -> Option<Self> {
-        let Statement::Statement(statement) = catalog.pipeline.dialect.parse(sql).ok()? else { return None };
+    pub fn new(catalog: &Catalog, sql: &crate::query::Statement) -> Option<Self> {
+        let Statement::Statement(statement) = sql.tree(&catalog.pipeline.dialect).ok()? else { return None };
         let ast::Statement::Query(mut shape) = *statement else { return None };
         let (None, SetExpr::Select(select)) = (&shape.with, shape.body.as_mut()) else { return None };
         let (table, qualifier) = only_table(select)?;
@@ -107,7 +107,7 @@ impl Lifter<'_> {
     fn take_values(&mut self, column: usize, values: &[Expr]) -> Option<()> {
         let values = values.iter().map(|value| self.constant(value, column)).collect::<Option<Vec<_>>>()?;
         self.comparisons.push((column, Comparison::among(&values)?));
-        if self.rollup.indexed_column() == Some(column) {
+        if self.rollup.key_of_column[column] == Some(0) {
             self.first = Some(pushdown::distinct(values));
         }
         Some(())

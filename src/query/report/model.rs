@@ -67,8 +67,6 @@ impl Model {
                 ..Self::rows(stream.name.clone(), "stream", &stream.schema, time)
             });
         }
-        let dimensions = pipeline.dimensions.iter();
-        models.extend(dimensions.map(|it| Self::rows(it.name().to_owned(), "dimension", it.schema(), None)));
         models
     }
 

@@ -6,7 +6,7 @@ const DAILY: &str = "select seller, event_time::date as day, date_trunc('hour', 
 impl Fixture {
     fn is_direct(&self, sql: &str) -> bool {
         let catalog = Catalog { pipeline: &self.queries.pipeline, source: self.source.clone() };
-        self.queries.direct.answer(&catalog, sql, &Ticket::default()).unwrap().is_some()
+        self.queries.direct.answer(&catalog, &sql.into(), &Ticket::default()).unwrap().is_some()
     }
 }
 
