@@ -12,6 +12,7 @@ mod places;
 mod quote;
 mod rewrite;
 mod shift;
+mod span;
 mod sum;
 mod syntax;
 mod time;

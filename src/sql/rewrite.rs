@@ -12,7 +12,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Ope
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use super::{arithmetic, shift, time};
+use super::{arithmetic, shift, span, time};
 
 #[derive(Debug)]
 pub struct Rewrite {
@@ -112,6 +112,7 @@ fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
             Some(function) => function.call(vec![*cast.expr]),
             None => return Ok(Transformed::no(Expr::Cast(cast))),
         },
+        expr if span::compares_intervals(&expr, schema)? => span::by_length(expr)?,
         expr => return Ok(Transformed::no(expr)),
     }))
 }

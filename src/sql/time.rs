@@ -110,7 +110,7 @@ impl ScalarUDFImpl for Conversion {
     }
 }
 
-fn map_values(values: &ColumnarValue, map: impl FnOnce(&ArrayRef) -> Result<ArrayRef>) -> Result<ColumnarValue> {
+pub fn map_values(values: &ColumnarValue, map: impl FnOnce(&ArrayRef) -> Result<ArrayRef>) -> Result<ColumnarValue> {
     Ok(match values {
         ColumnarValue::Array(values) => ColumnarValue::Array(map(values)?),
         ColumnarValue::Scalar(value) => {

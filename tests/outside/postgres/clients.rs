@@ -59,6 +59,9 @@ fn values_and_their_names_are_written_as_postgres_writes_them() {
         "select id, id, ts::date, k.* from kinds k where words ~ '^it' and id = any('{2,9223372036854775807}')",
         "select array_agg(words order by id), array_agg(ts order by id), array_agg(flag order by id) from kinds",
         "select max(ts) - min(ts) > interval '1 day' as long, interval '14 months 2 days 3 hours 5.5 seconds' as span from kinds",
+        "select id, ts - '2025-01-01'::timestamptz between interval '36 hours' and interval '1 month' as soon,
+             interval '24 hours' in (interval '1 day') as same, least(interval '1 day', interval '50 hours')
+         from kinds order by id",
         r"select 'NaN'::float8 as a, '-inf'::float8 as b, E'a\tb' as c, $$'$$ as d, null as e, '10:30:00'::time as f",
         "select id from kinds where words like 'it/''%' escape '/'; select 'é;' as next",
     ];

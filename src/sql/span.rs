@@ -1,0 +1,54 @@
+//! Compares intervals by their length. Arrow compares months, then days, then the rest, so that to it the time
+//! between two events a week apart, which has no days, is less than `interval '1 day'`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, exec_datafusion_err};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Volatility, create_udf};
+
+use super::time::map_values;
+use super::zone::DAY;
+
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+/// As in Postgres.
+const DAYS_IN_A_MONTH: i64 = 30;
+
+/// Whether its operands, whose types are settled, are intervals that it compares.
+pub fn compares_intervals(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    let compares = match expr {
+        Expr::BinaryExpr(binary) => {
+            matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+        }
+        Expr::ScalarFunction(call) => matches!(call.name(), "greatest" | "least"),
+        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+    };
+    let mut are_intervals = false;
+    if compares {
+        expr.apply_children(|first| {
+            are_intervals = first.get_type(schema).is_ok_and(|found| found == INTERVAL);
+            Ok(TreeNodeRecursion::Stop)
+        })?;
+    }
+    Ok(are_intervals)
+}
+
+/// Gives each operand as whole days and less than a day, in which form Arrow's order is right.
+pub fn by_length(comparison: Expr) -> Result<Expr> {
+    let convert = Arc::new(|values: &[_]| map_values(&values[0], in_days));
+    let function = create_udf("in_days", vec![INTERVAL], INTERVAL, Volatility::Immutable, convert);
+    Ok(comparison.map_children(|operand| Ok(Transformed::yes(function.call(vec![operand]))))?.data)
+}
+
+fn in_days(intervals: &ArrayRef) -> Result<ArrayRef> {
+    let convert = |IntervalMonthDayNano { months, days, nanoseconds }| {
+        let days = i64::from(months) * DAYS_IN_A_MONTH + i64::from(days) + nanoseconds.div_euclid(DAY * 1000);
+        let days = days.try_into().map_err(|_| exec_datafusion_err!("an interval is too long to compare"));
+        days.map(|days| IntervalMonthDayNano::new(0, days, nanoseconds.rem_euclid(DAY * 1000)))
+    };
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
+    Ok(Arc::new(intervals.try_unary::<_, IntervalMonthDayNanoType, _>(convert)?))
+}
