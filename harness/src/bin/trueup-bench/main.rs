@@ -9,6 +9,7 @@ mod idle;
 mod kafka;
 mod race;
 mod reports;
+mod roads;
 mod scale;
 mod scans;
 mod skew;
@@ -63,6 +64,8 @@ enum Bench {
     Reports(reports::Options),
     /// Ad-hoc questions to the joined events, beside DuckDB
     Scans(scans::Options),
+    /// Every way in and out, on other pipelines, at two sizes
+    Roads(roads::Options),
     /// Speed and memory as the state outgrows the budget
     Scale(scale::Options),
     /// Cost of hot keys, null keys and a dominant seller, at two sizes
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
         Bench::Endurance(options) => endurance::run(&setup, options),
         Bench::Reports(options) => reports::run(&setup, options),
         Bench::Scans(options) => scans::run(&setup, options),
+        Bench::Roads(options) => roads::run(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),
         Bench::Skew(options) => skew::run(&setup, options),
     };
