@@ -22,6 +22,7 @@ pub mod relay;
 mod runs;
 mod service;
 mod view;
+mod wire;
 mod worker;
 
 use std::sync::atomic::AtomicUsize;

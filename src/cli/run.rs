@@ -119,14 +119,8 @@ pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
     let service = match node {
         Some(node) if node.index > 0 => return nodes::serve_member(node, options, &server),
         Some(Node { hosts, listener, .. }) => {
-            let service = Service::new()?;
-            relay::receive(
-                listener,
-                &hosts,
-                vec![restart.address, restart.postgres],
-                service.runtime.handle().clone(),
-            )?;
-            service
+            relay::receive(listener, &hosts, vec![restart.address, restart.postgres])?;
+            Service::new()?
         }
         None => Service::new()?,
     };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
@@ -14,6 +14,7 @@ use super::network::{self, Purpose, Secret};
 use super::node::Node;
 use super::protocol::{self, Part};
 use super::service::Service;
+use super::wire::Wire;
 use super::{Failure, Layout};
 use crate::pipeline::Pipeline;
 use crate::store::Files;
@@ -23,7 +24,7 @@ use crate::{Error, Result};
 pub type Accept = Box<dyn Fn(&mut Part) -> Result<Option<Arc<Files>>> + Send + Sync>;
 
 /// A peer's index and its socket.
-type Arrival = (usize, TcpStream);
+type Arrival = (usize, Wire);
 
 struct Session {
     links: Arc<Links>,
@@ -51,11 +52,13 @@ impl Host {
         !self.sessions.lock().is_empty()
     }
 
-    fn serve(&self, purpose: Purpose, socket: TcpStream) {
+    fn serve(&self, purpose: Purpose, socket: Wire) {
         let known = |session| self.sessions.lock().get(&session).cloned();
         match purpose {
             Purpose::Session => self.join(socket).unwrap_or_else(|error| tracing::warn!("{error}")),
-            Purpose::Pulse { session, from } => _ = known(session).map(|known| known.links.keep_pulse(from, socket)),
+            Purpose::Pulse { session, from } => {
+                _ = known(session).map(|known| known.links.keep_pulse(from, known.links.hold(socket)))
+            }
             Purpose::Dataflow { session, from } => {
                 _ = known(session).map(|known| known.arrivals.0.send((from, socket)))
             }
@@ -67,9 +70,9 @@ impl Host {
     }
 
     /// Takes part in one session, to its end.
-    fn join(&self, leader: TcpStream) -> Result<()> {
+    fn join(&self, leader: Wire) -> Result<()> {
         let cannot = |error: io::Error| Error::Unavailable(format!("cannot join the cluster: {error}"));
-        leader.set_read_timeout(Some(2 * LONGEST_SILENCE)).map_err(cannot)?;
+        leader.socket().set_read_timeout(Some(2 * LONGEST_SILENCE)).map_err(cannot)?;
         let mut part: Part = protocol::receive(&leader).map_err(cannot)?;
         let accepted = (self.accept)(&mut part)
             .and_then(|files| Ok((files, Arc::new(Pipeline::parse(&part.setup.pipeline, "the pipeline")?))));
@@ -90,9 +93,9 @@ impl Host {
 }
 
 impl Session {
-    fn start(&self, leader: TcpStream, part: &Part, layout: Arc<Layout>, failure: &Arc<Failure>) -> Result<Node> {
+    fn start(&self, leader: Wire, part: &Part, layout: Arc<Layout>, failure: &Arc<Failure>) -> Result<Node> {
         let (links, index) = (&self.links, part.index);
-        links.keep_pulse(0, leader)?;
+        links.keep_pulse(0, links.hold(leader))?;
         for peer in index + 1..links.addresses.len() {
             links.keep_pulse(peer, links.connect(peer, Purpose::Pulse { session: links.session, from: index })?)?;
         }
@@ -100,7 +103,7 @@ impl Session {
         while let Some(absent) = sockets[..index].iter().position(Option::is_none) {
             let arrival = self.arrivals.1.recv_timeout(2 * LONGEST_SILENCE);
             let (peer, socket) = arrival.map_err(|_| links.lose(absent, "it did not call"))?;
-            sockets[peer] = Some(links.lend(peer, socket)?);
+            sockets[peer] = Some(links.hold(socket));
         }
         Node::start(&part.setup, index, sockets, layout, Arc::clone(failure))
     }

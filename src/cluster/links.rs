@@ -2,14 +2,14 @@
 //! nothing waits for ever and every peer learns of it.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::Failure;
 use super::network::{self, Purpose, Secret};
+use super::wire::{Cutter, Wire};
 use crate::{Error, Result, parallel};
 
 const BEAT: Duration = Duration::from_millis(200);
@@ -18,7 +18,7 @@ const MOST_SILENT_BEATS: u32 = 20;
 pub const LONGEST_SILENCE: Duration = BEAT.saturating_mul(MOST_SILENT_BEATS);
 
 /// One socket for each process but this one.
-pub type Sockets = Vec<Option<TcpStream>>;
+pub type Sockets = Vec<Option<Wire>>;
 
 pub struct Links {
     pub session: u64,
@@ -27,15 +27,12 @@ pub struct Links {
     secret: Secret,
     failure: Arc<Failure>,
     /// `None` once they are cut.
-    sockets: Mutex<Option<Vec<Weak<TcpStream>>>>,
-    /// Second handles on timely's sockets.
-    lent: Mutex<Vec<Arc<TcpStream>>>,
+    cutters: Mutex<Option<Vec<Cutter>>>,
 }
 
 impl Links {
     pub fn new(session: u64, addresses: Vec<String>, secret: Secret, failure: Arc<Failure>) -> Arc<Self> {
-        let sockets = Mutex::new(Some(Vec::new()));
-        Arc::new(Self { session, addresses, secret, failure, sockets, lent: Mutex::default() })
+        Arc::new(Self { session, addresses, secret, failure, cutters: Mutex::new(Some(Vec::new())) })
     }
 
     /// Ends the session because of a peer.
@@ -47,51 +44,42 @@ impl Links {
     }
 
     pub fn cut(&self) {
-        let sockets = self.sockets.lock().take().unwrap_or_default();
-        sockets.iter().filter_map(Weak::upgrade).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
-        self.lent.lock().clear();
+        self.cutters.lock().take().iter().flatten().for_each(Cutter::cut);
     }
 
-    /// Has a socket cut with the others.
-    pub fn hold(&self, socket: TcpStream) -> Arc<TcpStream> {
-        let socket = Arc::new(socket);
-        match &mut *self.sockets.lock() {
-            Some(sockets) => {
-                sockets.retain(|socket| socket.strong_count() > 0);
-                sockets.push(Arc::downgrade(&socket));
+    /// Has a wire cut with the others.
+    pub fn hold(&self, wire: Wire) -> Wire {
+        match &mut *self.cutters.lock() {
+            Some(cutters) => {
+                cutters.retain(Cutter::is_needed);
+                cutters.push(wire.cutter());
             }
-            None => _ = socket.shutdown(Shutdown::Both),
+            None => wire.cutter().cut(),
         }
-        socket
+        wire
     }
 
-    /// The same, for a socket that timely is to own.
-    pub fn lend(&self, peer: usize, socket: TcpStream) -> Result<TcpStream> {
-        let second = self.hold(socket.try_clone().map_err(|error| self.lose(peer, error))?);
-        self.lent.lock().push(second);
-        Ok(socket)
-    }
-
-    pub fn connect(&self, peer: usize, purpose: Purpose) -> Result<TcpStream> {
+    pub fn connect(&self, peer: usize, purpose: Purpose) -> Result<Wire> {
         self.failure.check()?;
-        network::connect(&self.addresses[peer], &self.secret, purpose).map_err(|error| self.lose(peer, error))
+        let wire = network::connect(&self.addresses[peer], &self.secret, purpose);
+        wire.map(|wire| self.hold(wire)).map_err(|error| self.lose(peer, error))
     }
 
     /// Timely's sockets to the processes after `from`. Each process calls those, and is called by the others.
     pub fn call_later_peers(&self, from: usize) -> Result<Sockets> {
         let purpose = Purpose::Dataflow { session: self.session, from };
-        let call = |peer| (peer > from).then(|| self.lend(peer, self.connect(peer, purpose)?)).transpose();
+        let call = |peer| (peer > from).then(|| self.connect(peer, purpose)).transpose();
         (0..self.addresses.len()).map(call).collect()
     }
 
     /// Sends a pulse to a peer, and listens for its own, until the session ends.
-    pub fn keep_pulse(self: &Arc<Self>, peer: usize, socket: TcpStream) -> Result<()> {
-        socket.set_nonblocking(true).map_err(|error| self.lose(peer, error))?;
-        let (links, socket) = (Arc::clone(self), self.hold(socket));
+    pub fn keep_pulse(self: &Arc<Self>, peer: usize, mut wire: Wire) -> Result<()> {
+        wire.socket().set_nonblocking(true).map_err(|error| self.lose(peer, error))?;
+        let links = Arc::clone(self);
         let beat = move || {
             let mut silent = 0;
             while links.failure.check().is_ok() && silent < MOST_SILENT_BEATS {
-                match (&*socket).write(&[0]).and_then(|_| (&*socket).read(&mut [0; 256])) {
+                match wire.write(&[0]).and_then(|_| wire.read(&mut [0; 256])) {
                     Ok(0) => return links.lose(peer, "it closed the connection"),
                     Ok(_) => silent = 0,
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => silent += 1,

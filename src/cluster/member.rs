@@ -4,7 +4,6 @@
 //! input, and lives until that input closes, so it cannot outlive the leader.
 
 use std::io;
-use std::net::TcpStream;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 
@@ -14,16 +13,17 @@ use super::Failure;
 use super::links::{LONGEST_SILENCE, Links, Sockets};
 use super::network::{Hosts, Purpose, Secret};
 use super::protocol::{self, Part, Reply, Request, Setup};
+use super::wire::Wire;
 use crate::{Error, Result};
 
 pub struct Member {
     pub index: usize,
     links: Arc<Links>,
-    idle: Mutex<Vec<Arc<TcpStream>>>,
+    idle: Mutex<Vec<Wire>>,
 }
 
 /// A request whose reply has yet to be read.
-pub struct Call<'a>(&'a Member, pub Arc<TcpStream>);
+pub struct Call<'a>(&'a Member, pub Wire);
 
 /// A member that this process started. Dropping it ends it; it holds nothing that cannot be made again.
 pub struct Local(Child);
@@ -64,10 +64,11 @@ pub fn form(setup: &Setup, hosts: Option<&Hosts>, failure: &Arc<Failure>) -> Res
         addresses.push(address);
     }
     let links = Links::new(rand::random(), addresses, secret, Arc::clone(failure));
-    let invite = |index| -> Result<(usize, TcpStream)> {
+    let invite = |index| -> Result<(usize, Wire)> {
         let part = Part { session: links.session, setup: setup.clone(), index, addresses: links.addresses.clone() };
         let socket = links.connect(index, Purpose::Session)?;
-        let asked = socket.set_read_timeout(Some(LONGEST_SILENCE)).and_then(|()| protocol::send(&socket, &part));
+        let asked =
+            socket.socket().set_read_timeout(Some(LONGEST_SILENCE)).and_then(|()| protocol::send(&socket, &part));
         let answer: Result<()> = asked.and_then(|()| protocol::receive(&socket)).map_err(|e| links.lose(index, e))?;
         answer.map(|()| (index, socket))
     };
@@ -82,9 +83,8 @@ pub fn form(setup: &Setup, hosts: Option<&Hosts>, failure: &Arc<Failure>) -> Res
 impl Member {
     pub fn send(&self, request: &Request) -> Result<Call<'_>> {
         let (idle, purpose) = (self.idle.lock().pop(), Purpose::Calls { session: self.links.session });
-        let socket =
-            idle.map_or_else(|| self.links.connect(self.index, purpose).map(|new| self.links.hold(new)), Ok)?;
-        protocol::send(&*socket, request).map_err(|error| self.lost(error))?;
+        let socket = idle.map_or_else(|| self.links.connect(self.index, purpose), Ok)?;
+        protocol::send(&socket, request).map_err(|error| self.lost(error))?;
         Ok(Call(self, socket))
     }
 
@@ -96,7 +96,7 @@ impl Member {
 impl Call<'_> {
     pub fn reply(self) -> Result<Reply> {
         let Self(member, socket) = self;
-        let reply: Result<Reply> = protocol::receive(&*socket).map_err(|error| member.lost(error))?;
+        let reply: Result<Reply> = protocol::receive(&socket).map_err(|error| member.lost(error))?;
         member.idle.lock().push(socket);
         reply
     }

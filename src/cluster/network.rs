@@ -3,7 +3,7 @@
 //! ```text
 //! caller → greeting                     greeting = "trueup\r\n", version (24 bytes), challenge (32 bytes)
 //!        ← greeting, proof              proof    = HMAC-SHA256 of who speaks and both greetings
-//!        → proof, purpose
+//!        → proof, purpose               between machines, under TLS from here on
 //! ```
 
 use std::io::{self, Read, Write};
@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 use socket2::{SockRef, TcpKeepalive};
 
 use super::protocol;
+use super::wire::{End, Wire};
 use crate::parallel::{self, Claims};
 use crate::{Error, Result};
 
@@ -30,15 +31,28 @@ const LEAST_SECRET_BYTES: usize = 16;
 type Greeting = [u8; 64];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Secret([u8; 32]);
+pub struct Secret {
+    bytes: [u8; 32],
+    crosses_machines: bool,
+}
 
 impl Secret {
+    /// For processes of one machine.
     pub fn random() -> Self {
-        Self(rand::random())
+        Self { bytes: rand::random(), crosses_machines: false }
+    }
+
+    fn wire(&self, socket: &TcpStream, end: End) -> io::Result<Wire> {
+        let key = Sha256::new().chain_update("wire").chain_update(self.bytes).finalize().into();
+        if self.crosses_machines {
+            Wire::encrypted(socket.try_clone()?, &key, end)
+        } else {
+            socket.try_clone().map(Wire::plain)
+        }
     }
 
     fn proof(&self, speaker: &str, caller: &Greeting, called: &Greeting) -> io::Result<Hmac<Sha256>> {
-        let keyed = Hmac::<Sha256>::new_from_slice(&self.0).map_err(io::Error::other)?;
+        let keyed = Hmac::<Sha256>::new_from_slice(&self.bytes).map_err(io::Error::other)?;
         Ok(keyed.chain_update(speaker).chain_update(caller).chain_update(called))
     }
 }
@@ -75,7 +89,7 @@ impl Hosts {
                  TRUEUP_CLUSTER_SECRET, such as the output of `openssl rand -hex 32`"
             )));
         }
-        Ok(Self { addresses, secret: Secret(Sha256::digest(secret.trim()).into()) })
+        Ok(Self { addresses, secret: Secret { bytes: Sha256::digest(secret.trim()).into(), crosses_machines: true } })
     }
 }
 
@@ -129,7 +143,7 @@ fn read_greeting(mut socket: &TcpStream) -> io::Result<Greeting> {
     if greeting.starts_with(MAGIC) { Ok(greeting) } else { Err(refusal("it is not a node of trueup")) }
 }
 
-fn check(mut socket: &TcpStream, expected: Hmac<Sha256>, ours: &Greeting, theirs: &Greeting) -> io::Result<()> {
+fn check(mut socket: impl Read, expected: Hmac<Sha256>, ours: &Greeting, theirs: &Greeting) -> io::Result<()> {
     let mut proof = [0; 32];
     socket.read_exact(&mut proof)?;
     expected.verify_slice(&proof).map_err(|_| refusal("it has another TRUEUP_CLUSTER_SECRET"))?;
@@ -154,7 +168,7 @@ fn open<T>(socket: &TcpStream, greet: impl FnOnce() -> io::Result<T>) -> io::Res
     socket.set_read_timeout(None).map(|()| greeted)
 }
 
-pub fn connect(address: &str, secret: &Secret, purpose: Purpose) -> io::Result<TcpStream> {
+pub fn connect(address: &str, secret: &Secret, purpose: Purpose) -> io::Result<Wire> {
     let mut connected = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in address.to_socket_addrs()? {
         connected = connected.or_else(|_| TcpStream::connect_timeout(&address, GREETING_TIME));
@@ -164,18 +178,19 @@ pub fn connect(address: &str, secret: &Secret, purpose: Purpose) -> io::Result<T
         (&socket).write_all(&ours)?;
         let theirs = read_greeting(&socket)?;
         check(&socket, secret.proof("called", &ours, &theirs)?, &ours, &theirs)?;
-        (&socket).write_all(&secret.proof("caller", &ours, &theirs)?.finalize().into_bytes())?;
-        protocol::send(&socket, &purpose)
-    })?;
-    Ok(socket)
+        let mut wire = secret.wire(&socket, End::Caller)?;
+        wire.write_all(&secret.proof("caller", &ours, &theirs)?.finalize().into_bytes())?;
+        protocol::send(&wire, &purpose).map(|()| wire)
+    })
 }
 
-fn admit(mut socket: &TcpStream, secret: &Secret) -> io::Result<Purpose> {
+fn admit(mut socket: &TcpStream, secret: &Secret) -> io::Result<(Purpose, Wire)> {
     open(socket, move || {
         let (theirs, ours) = (read_greeting(socket)?, greeting());
         socket.write_all(&[&ours[..], &secret.proof("called", &theirs, &ours)?.finalize().into_bytes()].concat())?;
-        check(socket, secret.proof("caller", &theirs, &ours)?, &ours, &theirs)?;
-        protocol::receive(socket)
+        let wire = secret.wire(socket, End::Called)?;
+        check(&wire, secret.proof("caller", &theirs, &ours)?, &ours, &theirs)?;
+        Ok((protocol::receive(&wire)?, wire))
     })
 }
 
@@ -183,7 +198,7 @@ fn admit(mut socket: &TcpStream, secret: &Secret) -> io::Result<Purpose> {
 pub fn listen(
     listener: TcpListener,
     secret: Secret,
-    serve: impl Fn(Purpose, TcpStream) + Send + Sync + 'static,
+    serve: impl Fn(Purpose, Wire) + Send + Sync + 'static,
 ) -> Result<()> {
     let (serve, greetings) = (Arc::new(serve), Claims::new(MOST_GREETINGS));
     let accept = move || {
@@ -192,9 +207,9 @@ pub fn listen(
             let (serve, turn) = (Arc::clone(&serve), greetings.claim(()));
             _ = parallel::spawn("peer", move || {
                 let admitted = admit(&socket, &secret);
-                drop(turn);
+                drop((turn, socket));
                 match admitted {
-                    Ok(purpose) => serve(purpose, socket),
+                    Ok((purpose, wire)) => serve(purpose, wire),
                     Err(error) => tracing::debug!("ignoring a connection to the cluster's port: {error}"),
                 }
             });
@@ -215,7 +230,7 @@ mod tests {
 
         let _silent = TcpStream::connect(address).unwrap();
         TcpStream::connect(address).unwrap().write_all(&[b'x'; 200]).unwrap();
-        let refused = connect(&address.to_string(), &Secret::random(), Purpose::Session).unwrap_err();
+        let refused = connect(&address.to_string(), &Secret::random(), Purpose::Session).err().unwrap();
         assert!(refused.to_string().contains("another TRUEUP_CLUSTER_SECRET"), "{refused}");
         connect(&address.to_string(), &secret, Purpose::Probe).unwrap();
         assert!(matches!(purposes.recv().unwrap(), Purpose::Probe));
@@ -233,7 +248,7 @@ mod tests {
             let proof = secret.proof("called", &theirs, &ours).unwrap().finalize().into_bytes();
             socket.write_all(&[&ours[..], &proof].concat()).unwrap();
         });
-        let refused = connect(&address, &secret, Purpose::Probe).unwrap_err();
+        let refused = connect(&address, &secret, Purpose::Probe).err().unwrap();
         assert!(refused.to_string().contains("version 99.88.77"), "{refused}");
     }
 }

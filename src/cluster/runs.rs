@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -11,6 +10,7 @@ use trueup_dataflows::{Slice, keys};
 
 use super::member::Member;
 use super::protocol::{Reply, Request};
+use super::wire::Wire;
 use super::{Cache, Cluster, unexpected};
 use crate::store::RunRef;
 use crate::{Error, Result};
@@ -36,7 +36,7 @@ pub enum RunRequest {
 }
 
 impl RunRequest {
-    pub fn answer(self, cache: &Cache, socket: &TcpStream) -> Result<Reply> {
+    pub fn answer(self, cache: &Cache, socket: &Wire) -> Result<Reply> {
         Ok(match self {
             Self::List => Reply::Names(cache.list()),
             Self::Find(names) => Reply::Names(names.into_iter().filter(|name| cache.open(name).is_some()).collect()),
@@ -88,7 +88,7 @@ impl Member {
 
     fn give_run(&self, name: &str, run: &Bytes) -> Result<()> {
         let call = self.send(&Request::Runs(RunRequest::Write { name: name.to_owned(), bytes: run.len() as u64 }))?;
-        (&*call.1).write_all(run).map_err(|error| self.lost(error))?;
+        (&call.1).write_all(run).map_err(|error| self.lost(error))?;
         call.reply().map(drop)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::TcpStream;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -11,6 +10,7 @@ use trueup_dataflows::Sorter;
 use super::node::Node;
 use super::protocol::{self, Reply, Request};
 use super::view::Shard;
+use super::wire::Wire;
 use super::{Failure, Layout, flatten};
 use crate::store::Files;
 use crate::{Error, Result};
@@ -38,7 +38,7 @@ impl Service {
         failed.map_or(Ok(()), Err)
     }
 
-    pub fn serve(&self, socket: &TcpStream) -> io::Result<()> {
+    pub fn serve(&self, socket: &Wire) -> io::Result<()> {
         loop {
             protocol::send(socket, &self.answer(protocol::receive(socket)?, socket))?;
         }
@@ -48,7 +48,7 @@ impl Service {
         self.snapshots.lock().get(&step).cloned().ok_or_else(|| Error::Internal(format!("step {step} was not kept")))
     }
 
-    fn answer(&self, request: Request, socket: &TcpStream) -> Result<Reply> {
+    fn answer(&self, request: Request, socket: &Wire) -> Result<Reply> {
         let node = self.node.wait().as_ref().map_err(Error::clone)?;
         Ok(match request {
             Request::Step { step, command, pinned } => {
