@@ -6,6 +6,7 @@ mod client;
 mod compare;
 mod correct;
 mod demo;
+mod dimensions;
 mod export;
 mod jobs;
 mod load;
@@ -78,6 +79,8 @@ enum Command {
 enum ClientCommand {
     /// Add the rows of files, and return when they are durable and visible.
     Load(load::Arguments),
+    /// Fetch a dimension from its URL or from Postgres now.
+    Refresh(dimensions::Arguments),
     /// Ship the lines of growing log files, each once.
     Send(send::Arguments),
     /// Show the topics and folders that the server reads, or resume one that has stopped.
@@ -157,6 +160,7 @@ impl ClientCommand {
     async fn execute(self, client: &Client, trust: &client::Trust, format: Format) -> Result<()> {
         match self {
             Self::Load(arguments) => load::run(client, format, arguments).await,
+            Self::Refresh(arguments) => dimensions::refresh(client, format, arguments).await,
             Self::Send(arguments) => send::run(client, format, arguments).await,
             Self::Sources(arguments) => sources::run(client, format, arguments).await,
             Self::Status(arguments) => status::run(client, format, arguments).await,

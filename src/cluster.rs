@@ -40,7 +40,7 @@ pub use layout::Layout;
 pub use memory::anonymous_bytes;
 pub use network::Hosts;
 pub use protocol::{Command, Expiry, Part, Persisted, Setup, Side};
-pub use view::View;
+pub use view::{Page, View};
 
 use self::links::Links;
 use self::member::{Formed, Local, Member};

@@ -10,6 +10,7 @@ mod builder;
 mod convert;
 mod csv;
 mod cutter;
+mod fields;
 mod files;
 mod finish;
 mod format;
@@ -34,6 +35,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 pub use avro::AvroSchema;
+pub use fields::Fields;
 pub use files::{Found, classify, find_files, is_data, partition};
 pub use format::Format;
 pub use messages::{MessageDecoder, Messages};

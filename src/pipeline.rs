@@ -4,6 +4,7 @@
 
 mod access;
 mod difference;
+mod dimension;
 mod file;
 mod kafka;
 mod outlet;
@@ -25,9 +26,12 @@ use chrono_tz::Tz;
 
 pub use access::{Limits, Tenant};
 pub use difference::Difference;
-pub use kafka::Kafka;
+pub use dimension::{Dimension, Fetch, web_address};
+pub use kafka::{Kafka, Value};
 pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
-pub use rollup::{Combine, Contribution, Feed, Finisher, Input, Lane, Metric, Rollup, RollupSource};
+pub use rollup::{
+    Combine, Contribution, Feed, Finisher, Input, Joins, Keyed, Lane, Metric, OfValues, Rollup, RollupSource,
+};
 pub use session::{EventColumn, Origin};
 pub use source::{Avro, KafkaSource, Watch};
 
@@ -42,6 +46,7 @@ pub struct Pipeline {
     pub(crate) timezone: Tz,
     pub(crate) streams: Vec<Stream>,
     pub(crate) sessions: Vec<Session>,
+    pub(crate) dimensions: Vec<Dimension>,
     pub(crate) rollups: Vec<Rollup>,
     /// The feeds, and then the routes.
     pub(crate) outlets: Vec<Arc<Outlet>>,

@@ -1,6 +1,7 @@
 //! Read-only SQL over one epoch of a [`Source`].
 
 mod answer;
+mod attributes;
 mod background;
 mod catalog;
 mod cells;
@@ -38,7 +39,7 @@ pub use log::QueryLog;
 pub use output::{JsonObjects, Output, write_answer};
 pub use queues::{Class, Queues};
 pub use report::{Compare, DayState, Days, Grain, Model, Report, ReportRequest};
-pub use source::{Batches, Bound, Part, ScanColumn, Source, StreamScan};
+pub use source::{Attributes, Batches, Bound, Part, ScanColumn, Source, StreamScan};
 pub use statement::Statement;
 pub use tenant::Restricted;
 pub use ticket::Ticket;

@@ -3,6 +3,7 @@
 mod absence;
 mod apply;
 mod connections;
+mod dimensions;
 mod explorer;
 mod failure;
 mod feeds;
@@ -42,6 +43,7 @@ use crate::sources::Sources;
 use crate::{Error, Result};
 pub(crate) use absence::Absence;
 pub(crate) use apply::ApplyRequest;
+pub(crate) use dimensions::{FileHeading, SEVERAL_FILES};
 use failure::Failure;
 pub(crate) use failure::Problem;
 pub(crate) use guard::is_loopback;
@@ -196,6 +198,9 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/streams/{name}/resume", post(sources::resume))
         .route("/v1/streams/{name}/shipments", get(sources::shipped).post(sources::ship))
         .route("/v1/streams/{name}/rejected/replay", post(sources::replay_rejected))
+        .route("/v1/dimensions/{name}", post(dimensions::edit).put(dimensions::edit))
+        .route("/v1/dimensions/{name}/delete", post(dimensions::edit))
+        .route("/v1/dimensions/{name}/refresh", post(dimensions::refresh))
         .route("/v1/sql", post(sql::query))
         .route("/v1/report", post(report::report))
         .route("/v1/models", get(report::models))

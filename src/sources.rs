@@ -4,6 +4,7 @@
 //! kind is mended in one way: start again from the store.
 
 mod current;
+mod dimension;
 mod kafka;
 mod rejected;
 mod sender;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use current::Sources;
+pub use dimension::refresh_dimension;
 pub use rejected::replay_rejected;
 pub(crate) use sender::{LARGEST_SHIPMENT, MOST_LINES_SHIPPED, Shipment, Shipped, receive, shipped};
 
@@ -56,6 +58,8 @@ type Control = (Arc<Mutex<SourceReport>>, Sender<Order>);
 /// The sources of one pipeline. Dropping it stops them.
 struct Started {
     controls: Mutex<Vec<Control>>,
+    /// Dimensions are fetched for as long as these live.
+    fetching: Mutex<Vec<Sender<()>>>,
     /// Disconnects when every thread has ended.
     ended: Receiver<()>,
 }
@@ -63,7 +67,7 @@ struct Started {
 impl Started {
     fn start(engine: &Engine) -> Result<Self> {
         let (engine, (running, ended)) = (engine.pinned(), crossbeam_channel::bounded(0));
-        let sources = Self { controls: Mutex::default(), ended };
+        let sources = Self { controls: Mutex::default(), fetching: Mutex::default(), ended };
         if engine.is_replica() {
             return Ok(sources);
         }
@@ -91,6 +95,12 @@ impl Started {
                 spawn("watch", Box::new(move || watcher.run()))?;
             }
         }
+        for declared in pipeline.dimensions.iter().filter(|declared| declared.fetch.is_some()) {
+            let (engine, name, every) = (engine.clone(), declared.name().to_owned(), declared.every);
+            let (going_on, stop) = crossbeam_channel::bounded(0);
+            sources.fetching.lock().push(going_on);
+            spawn("dimension", Box::new(move || dimension::keep_fresh(&engine, &name, every, &stop)))?;
+        }
         Ok(sources)
     }
 
@@ -107,6 +117,7 @@ impl Started {
     }
 
     fn stop(&self) {
+        self.fetching.lock().clear();
         if !std::mem::take(&mut *self.controls.lock()).is_empty() {
             _ = self.ended.recv_timeout(LONGEST_STOP);
         }

@@ -5,6 +5,7 @@
 mod bin;
 mod catalog;
 mod commit;
+mod dimension;
 mod file;
 pub mod ids;
 pub mod ipc;
@@ -20,6 +21,7 @@ mod token;
 mod trail;
 
 pub use catalog::{Action, Catalog, Copy, Day, Definition, RollupState, Table};
+pub use dimension::{DimensionState, Indexed, Layer, StoredColumn, StoredDimension};
 pub use file::{Files, StoredFile};
 pub use ids::Ids;
 pub use job::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};

@@ -76,8 +76,20 @@ impl Sums<'_> {
     #[inline]
     pub fn lanes(&mut self, rollup: usize, group: &[u8], first: usize) -> &mut [i128] {
         let low = keys::within_first(self.seed, group);
+        self.slot(rollup, group, first, low, low)
+    }
+
+    /// The count of `record`, which is kept beside the group that is its first `group` bytes.
+    #[inline]
+    pub fn count(&mut self, rollup: usize, record: &[u8], group: usize, first: usize) -> &mut i128 {
+        let (low, place) = (keys::within_first(self.seed, &record[..group]), keys::within_first(self.seed, record));
+        &mut self.slot(rollup, record, first, low, place)[0]
+    }
+
+    #[inline]
+    fn slot(&mut self, rollup: usize, group: &[u8], first: usize, low: u32, place: u32) -> &mut [i128] {
         let combiner = &mut self.combiners[rollup];
-        let index = low as usize & (combiner.slots.len() - 1);
+        let index = place as usize & (combiner.slots.len() - 1);
         let slot = &combiner.slots[index];
         if !(slot.used && slot.key as u32 == low && slot.group == group) {
             if slot.used {

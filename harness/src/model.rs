@@ -4,6 +4,7 @@
 //! [`Model`] applies them to a pipeline file whose columns are plain types. Rollups are left to the caller, who
 //! groups the rows of a [`Table`].
 
+mod dimension;
 mod rules;
 mod session;
 mod spec;
@@ -17,6 +18,7 @@ use chrono::{DateTime, NaiveDate};
 use chrono_tz::Tz;
 use serde_json::Value as Json;
 
+pub use dimension::Edit;
 pub use rules::{Link, Timed, join, standing};
 pub use table::{Row, Table};
 pub use value::{Type, Value};
@@ -67,6 +69,12 @@ impl Model {
         self.corrections.retain(|correction| correction.id != id);
     }
 
+    /// Changes a dimension by the first of `records` with each key, and returns those.
+    pub fn edit(&mut self, dimension: &str, edit: Edit, records: Vec<Json>) -> Result<Vec<Json>> {
+        let found = self.pipeline.dimensions.get_mut(dimension);
+        found.ok_or_else(|| fault(format!("no dimension {dimension}")))?.edit(edit, records)
+    }
+
     /// The ids of the corrections that have not been undone, oldest first.
     pub fn active_corrections(&self) -> Vec<String> {
         self.corrections.iter().map(|correction| correction.id.clone()).collect()
@@ -81,11 +89,12 @@ impl Model {
         self.local(time).date_naive()
     }
 
-    /// Every stream, `NAME_events` and `NAME_sessions`, by name.
+    /// Every stream, dimension, `NAME_events` and `NAME_sessions`, by name.
     pub fn tables(&self) -> BTreeMap<String, Table> {
         let streams = &self.pipeline.streams;
         let logs: Logs = streams.iter().map(|stream| (stream.name.clone(), self.standing_rows(stream))).collect();
-        let mut tables = BTreeMap::new();
+        let dimensions = self.pipeline.dimensions.iter().map(|(name, dimension)| (name.clone(), dimension.table()));
+        let mut tables: BTreeMap<_, _> = dimensions.collect();
         for stream in streams {
             let rows = logs[&stream.name].iter().map(|(_, row)| row.clone()).collect();
             tables.insert(stream.name.clone(), Table { columns: stream.columns.clone(), rows });

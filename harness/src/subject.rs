@@ -3,6 +3,7 @@
 mod author;
 mod fleet;
 mod listings;
+mod owners;
 mod rollup;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde_json::Value as Json;
 pub use author::{Author, Copies, Event};
 pub use fleet::SUBJECT as FLEET;
 pub use listings::SUBJECT as LISTINGS;
+pub use owners::SUBJECT as OWNERS;
 
 use crate::launcher::Answer;
 use crate::model::{Model, Table};
@@ -28,16 +30,22 @@ pub type Tables = BTreeMap<String, Table>;
 pub struct Subject {
     pub pipeline: &'static str,
     streams: &'static [&'static str],
+    pub dimensions: &'static [&'static str],
     /// The start of a day on which the clocks change, in microseconds.
     midnight: i64,
     /// Events happen within a microsecond of these times after `midnight`, which lie a window or a day apart.
     edges: &'static [i64],
-    /// An event of a stream at a time. Keys and ids come from small sets, so that they meet often.
+    /// An event of a stream at a time, or a row of a dimension. Keys and ids come from small sets, so that they meet often.
     record: fn(&mut StdRng, &str, i64) -> Json,
     rollups: fn(&Model, &Tables) -> Vec<(&'static str, Table)>,
 }
 
 impl Subject {
+    /// Rows for a dimension, some of which may share a key.
+    pub fn rows(&self, rng: &mut StdRng, dimension: &str, count: usize) -> Vec<Json> {
+        (0..count).map(|_| (self.record)(rng, dimension, self.midnight)).collect()
+    }
+
     /// The model's tables, and the rollups of them.
     pub fn tables(&self, model: &Model) -> Tables {
         let mut tables = model.tables();

@@ -95,6 +95,10 @@ impl Client {
         self.http.delete(self.url_of(path))
     }
 
+    pub fn put(&self, path: &[&str]) -> RequestBuilder {
+        self.http.put(self.url_of(path))
+    }
+
     fn url_of(&self, path: &[&str]) -> Url {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {

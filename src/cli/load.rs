@@ -9,11 +9,12 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::client::Client;
+use super::dimensions::{self, Edits};
 use super::output::{Format, Table, counted, note, print_result, printable, progress};
 use super::sending::Outgoing;
 use crate::corrections::split_stream;
 use crate::decode::{Found, find_files};
-use crate::engine::Written;
+use crate::engine::{Edit, Written};
 use crate::{Error, Result};
 
 /// Files that are being sent or await their answers. A large one takes several places.
@@ -24,9 +25,16 @@ const MOST_SENTENCES: usize = 10;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// NAME=FILE_OR_FOLDER, NAME=- for standard input, or a folder with files or folders named after streams.
+    /// NAME=FILE_OR_FOLDER, NAME=- for standard input, or a folder with files or folders named after streams
+    /// and dimensions. A dimension's files are its whole table.
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<String>,
+    /// Add these rows to a dimension, in place of those with their keys, and leave the others.
+    #[arg(long)]
+    upsert: bool,
+    /// Take the rows with these keys out of a dimension.
+    #[arg(long, conflicts_with = "upsert")]
+    delete: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -35,6 +43,7 @@ struct Summary {
     #[serde(flatten)]
     total: Tally,
     streams: IndexMap<String, Tally>,
+    dimensions: Edits,
     reasons: IndexSet<String>,
     notes: IndexSet<String>,
 }
@@ -50,7 +59,8 @@ struct Tally {
 }
 
 pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -> Result<()> {
-    let streams = client.pipeline().await?.streams;
+    let pipeline = client.pipeline().await?;
+    let streams = [&pipeline.streams[..], &pipeline.dimensions].concat();
     let mut files = Vec::new();
     for argument in &arguments.paths {
         files.extend(match split_stream(argument, &streams) {
@@ -62,13 +72,25 @@ pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -
     if files.is_empty() {
         note("There are no data files there. Names that begin with _ or . are not data.");
     }
+    let (of_dimensions, files): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|file| pipeline.dimensions.contains(&file.stream));
+    let edit = match (arguments.upsert, arguments.delete, files.first()) {
+        (false, false, _) => Edit::Whole,
+        (.., Some(Found { stream, .. })) => {
+            return Err(Error::Input(format!("--upsert and --delete are for dimensions, and `{stream}` is a stream")));
+        }
+        (true, ..) => Edit::Upsert,
+        (false, true, _) => Edit::Delete,
+    };
+    let dimensions = dimensions::load(client, edit, of_dimensions).await?;
+    let epoch = dimensions.values().map(|edited| edited.epoch).max().unwrap_or(0);
 
     let bar = progress(Some(files.iter().map(|file| file.size).sum()));
     // One body goes at a time, in order, since followers that come before their roots cost a retraction each.
     let (wire, places) = (Arc::new(Semaphore::new(1)), Semaphore::new(PLACES));
     let mut answers =
         futures::stream::iter(&files).map(|file| send(client, file, &wire, &places, &bar)).buffered(PLACES);
-    let (mut summary, mut loaded) = (Summary::default(), files.iter());
+    let (mut summary, mut loaded) = (Summary { epoch, dimensions, ..Summary::default() }, files.iter());
     let advice = |error| Error::Refused(format!("{error}\nLoad again once that is mended: no row is added twice."));
     while let Some((written, file)) = answers.try_next().await.map_err(advice)?.zip(loaded.next()) {
         summary.add(&file.stream, written);
@@ -76,7 +98,13 @@ pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -
     bar.finish_and_clear();
 
     summary.notes.iter().for_each(|sentence| note(&format!("note: {sentence}")));
-    print_result(format, &summary, &summary.table())?;
+    let mut table = summary.table();
+    match dimensions::table(&summary.dimensions) {
+        edits if edits.is_empty() => {}
+        edits if table.is_empty() => table = edits,
+        edits => note(&edits.aligned("")),
+    }
+    print_result(format, &summary, &table)?;
     summary.must_be_whole()
 }
 

@@ -37,6 +37,7 @@ fn describe(status: &StatusView) -> String {
         ("Streams", streams(status, grouped)),
         ("Joins, of the newest events", joins(status)),
         ("Sources", sources(status)),
+        ("Dimensions", dimensions(status)),
         ("Feeds and routes", feeds(status)),
         ("Jobs", jobs(status)),
         ("Nodes", nodes(status)),
@@ -107,6 +108,15 @@ fn sources(status: &StatusView) -> Table {
         let (first, lag) = (&parts[0], parts.iter().filter_map(|part| part.lag).reduce(i64::saturating_add));
         let lag = lag.map(grouped).unwrap_or_default();
         table.push([first.stream.clone(), word(first.kind), first.source.clone(), word(first.state), lag]);
+    }
+    table
+}
+
+fn dimensions(status: &StatusView) -> Table {
+    let mut table = Table::new(["dimension", "source", "state", "rows", "refreshed"]);
+    for row in &status.dimensions {
+        let refreshed = row.refreshed.map(|time| since(time, status.now) + " ago").unwrap_or_default();
+        table.push([row.dimension.clone(), row.source.clone(), row.state.clone(), grouped(row.rows), refreshed]);
     }
     table
 }

@@ -21,6 +21,7 @@ pub struct Expressions {
     since: Since,
     failure: Arc<Failure>,
     groups: codec::Rows,
+    values: codec::Rows,
 }
 
 /// The rollups that read a stream's rows in a table, with their expressions for it.
@@ -62,7 +63,7 @@ pub fn decode<'a>(
 
 impl Expressions {
     pub fn new(layout: Arc<Layout>, since: Since, failure: Arc<Failure>) -> Self {
-        Self { layout, since, failure, groups: codec::Rows::default() }
+        Self { layout, since, failure, groups: codec::Rows::default(), values: codec::Rows::default() }
     }
 
     /// Every input that some feed needs, decoded once.
@@ -100,15 +101,18 @@ impl Expressions {
                 continue;
             }
             let arguments: Vec<_> = feed.inputs.iter().map(|input| Arc::clone(&inputs[input])).collect();
-            let Contribution { keep, keys, lanes, failures } = feed.evaluate(&arguments, events.len());
+            let Contribution { keep, keys, lanes, values, failures } = feed.evaluate(&arguments, events.len());
             self.groups.encode(None, &keys.iter().collect::<Vec<_>>(), events.len())?;
             let first_kind = keys.first().map(Array::data_type);
+            let first = |group: &[u8]| first_kind.map_or(0, |kind| codec::value_length(kind, group));
+            let counts = |index: usize, event: &Event<'_>| {
+                keep.as_ref().is_none_or(|keep| keep.value(index)) && time_of(event.row) >= since
+            };
             for (index, (event, group)) in events.iter().zip(self.groups.iter()).enumerate() {
-                if keep.as_ref().is_some_and(|keep| !keep.value(index)) || time_of(event.row) < since {
+                if !counts(index, event) {
                     continue;
                 }
-                let first = first_kind.map_or(0, |kind| codec::value_length(kind, group));
-                let totals = sums.lanes(rollup, group, first);
+                let totals = sums.lanes(rollup, group, first(group));
                 for (lane, values) in &lanes {
                     let value = match values {
                         Lane::One => 1,
@@ -118,6 +122,16 @@ impl Expressions {
                         _ => 0,
                     };
                     totals[*lane] = totals[*lane].wrapping_add(if event.sign < 0 { -value } else { value });
+                }
+            }
+            for (set, values, present) in &values {
+                self.values.encode(None, &[values], events.len())?;
+                let (mut record, pairs) = (Vec::new(), self.groups.iter().zip(self.values.iter()));
+                for (index, (event, (group, value))) in events.iter().zip(pairs).enumerate() {
+                    if present.as_ref().is_none_or(|present| present.value(index)) && counts(index, event) {
+                        groups::write_member(group, *set, value, &mut record);
+                        *sums.count(rollup, &record, group.len(), first(group)) += i128::from(event.sign);
+                    }
                 }
             }
             for (index, cause) in failures.iter().filter(|(index, _)| time_of(events[*index].row) >= since) {

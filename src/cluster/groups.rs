@@ -1,4 +1,7 @@
 //! A rollup's groups between their encoded form and Arrow.
+//!
+//! A *member* of a group's set is a record of its own: the group, the set's number and the value, counted in lane 0.
+//! It has the group's key, so a group is followed by each of its sets in ascending order.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -18,6 +21,26 @@ pub fn failed(row: u64, cause: &str) -> Vec<u8> {
 pub fn as_failed(group: &[u8]) -> Option<(u64, String)> {
     let rest = group.strip_prefix(FAILED)?;
     Some((keys::word(rest), String::from_utf8_lossy(rest.get(8..)?).into_owned()))
+}
+
+/// Replaces `record` by the one for a member.
+#[inline]
+pub fn write_member(group: &[u8], set: usize, value: &[u8], record: &mut Vec<u8>) {
+    record.clear();
+    record.extend_from_slice(group);
+    record.push(set as u8);
+    record.extend_from_slice(value);
+}
+
+/// A record's group, and what [`as_member`] reads.
+pub fn split<'a>(kinds: &[DataType], record: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+    record.split_at(record.len() - from_key(kinds, kinds.len(), record).len())
+}
+
+/// The set and the value in what follows a record's group; `None` for the group itself.
+#[inline]
+pub fn as_member(rest: &[u8]) -> Option<(usize, &[u8])> {
+    rest.split_first().map(|(&set, value)| (set.into(), value))
 }
 
 /// The bytes of a group's first grouping column.

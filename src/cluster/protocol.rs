@@ -76,6 +76,8 @@ pub enum Side {
     Live,
     /// What a switch would add.
     Staged,
+    /// The live updates as they would be after a switch.
+    Corrected,
     /// What the last step added to the live updates.
     Added,
 }

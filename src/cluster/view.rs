@@ -27,7 +27,12 @@ impl Shard {
     /// The first updates in a range of keys, and the last key that they cover.
     fn page(&self, request: &PageRequest, cache: &Cache) -> Result<(Vec<Slice>, u64)> {
         let contents = &self.contents[request.arrangement];
+        let both;
         let all = match request.side {
+            Side::Corrected => {
+                both = [&contents.live[..], &contents.staged].concat();
+                &both
+            }
             Side::Live => &contents.live,
             Side::Staged => &contents.staged,
             Side::Added => &self.added[request.arrangement],
@@ -139,6 +144,11 @@ impl View {
         *keys = last..=*keys.end();
         keys.next();
         Ok(Some(Page { slices, cache: &self.cache }))
+    }
+
+    /// What [`Self::at_keys`] gave, as a page.
+    pub fn page_of(&self, updates: Option<Slice>) -> Page<'_> {
+        Page { slices: Vec::from_iter(updates), cache: &self.cache }
     }
 
     /// Shows every page of `keys` to `visit`.

@@ -140,7 +140,7 @@ impl Worker {
                 }
                 Arrangement::Rollup(rollup) => {
                     let Some(line) = expiry.lines[rollup].clone() else { continue };
-                    let kinds = self.layout.pipeline.rollups[rollup].key_types.clone();
+                    let kinds = self.layout.pipeline.rollups[rollup].stored_types.clone();
                     Arc::new(move |_, group| !groups::is_expired(&kinds, &line, group))
                 }
                 _ => continue,

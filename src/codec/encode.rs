@@ -115,6 +115,13 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Of one or more columns.
+    pub fn of(columns: &[ArrayRef]) -> Result<Self> {
+        let mut rows = Self::default();
+        rows.encode(None, &Vec::from_iter(columns), columns.first().map_or(0, Array::len))?;
+        Ok(rows)
+    }
+
     /// Replaces the rows by those of `columns`, each after the fixed-width bytes of its time if `times` are given.
     pub fn encode(&mut self, times: Option<&[i64]>, columns: &[&ArrayRef], rows: usize) -> Result<()> {
         let values = columns.iter().map(|column| Values::of(column)).collect::<Result<Vec<_>>>()?;

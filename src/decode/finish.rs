@@ -8,7 +8,7 @@ use super::layout::{Layout, path_of};
 use super::time::VALID_MICROS;
 use super::{Decoded, MAX_UNDECLARED_NAMES, Rejected};
 use crate::error::{Error, Result};
-use crate::pipeline::{Column, Stream};
+use crate::pipeline::Column;
 
 /// A row's number in its block, and why it is rejected.
 pub type Failure = (usize, String);
@@ -56,7 +56,7 @@ pub fn finish(
             evaluated.values.as_boolean_opt().ok_or_else(|| Error::Internal("`where` is no condition".into()))?;
         wanted = holds.iter().map(|holds| holds == Some(true)).collect();
     }
-    check_required(stream, &columns, &wanted, &mut failures);
+    check_required(layout, &columns, &wanted, &mut failures);
 
     // The sort is stable, so the earliest step's failure is the one that stays.
     failures.sort_by_key(|(row, _)| *row);
@@ -90,9 +90,9 @@ pub fn check_years(column: &Column, array: &mut ArrayRef, failures: &mut Vec<Fai
     Ok(())
 }
 
-fn check_required(stream: &Stream, columns: &[ArrayRef], wanted: &[bool], failures: &mut Vec<Failure>) {
-    let ids = stream.id.iter().map(|column| (*column, "part of the `id`"));
-    for (at, role) in [(stream.time, "the time")].into_iter().chain(ids) {
+fn check_required(layout: &Layout, columns: &[ArrayRef], wanted: &[bool], failures: &mut Vec<Failure>) {
+    let stream = layout.stream();
+    for (at, role) in layout.required() {
         let Some(nulls) = columns[at].nulls().filter(|nulls| nulls.null_count() > 0) else { continue };
         let column = &stream.columns[at];
         let fix = match column.computed {

@@ -50,7 +50,7 @@ pub fn same_name(a: &str, b: &str) -> bool {
 
 impl Layout {
     pub fn new(pipeline: &Arc<Pipeline>, stream: usize, origin: Origin) -> Result<Self> {
-        let declared = pipeline.streams.get(stream).ok_or_else(|| Error::Internal(format!("no stream {stream}")))?;
+        let declared = pipeline.input(stream).ok_or_else(|| Error::Internal(format!("no stream {stream}")))?;
         let columns = &declared.columns;
         let folder = |column: &Column| origin.partition.iter().position(|(name, _)| same_name(name, path_of(column)));
         Ok(Self {
@@ -67,7 +67,17 @@ impl Layout {
     }
 
     pub fn stream(&self) -> &Stream {
-        &self.pipeline.streams[self.stream]
+        match self.stream.checked_sub(self.pipeline.streams.len()) {
+            None => &self.pipeline.streams[self.stream],
+            Some(dimension) => &self.pipeline.dimensions[dimension].rows,
+        }
+    }
+
+    /// The columns that no row may lack, each with its role.
+    pub fn required(&self) -> impl Iterator<Item = (usize, &'static str)> {
+        let (stream, is_stream) = (self.stream(), self.stream < self.pipeline.streams.len());
+        let role = if is_stream { "part of the `id`" } else { "part of the `key`" };
+        is_stream.then_some((stream.time, "the time")).into_iter().chain(stream.id.iter().map(move |&at| (at, role)))
     }
 
     /// A builder with room for `rows` like those of earlier blocks, within the `bytes` that they come from.

@@ -63,15 +63,20 @@ impl Change {
         &self,
         table: Followed,
         work: impl Fn(Piece) -> Result<T> + Clone + Send + 'static,
-        take: impl FnMut(T) -> Result<()>,
+        mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let schema = self.after.core.pipeline.schema_of(table);
         match table {
             Followed::Stream(stream) => self.of_stream(stream, work, take),
-            Followed::Rollup(rollup) => {
-                let work = move |change: &Self, groups| work(change.of_groups(rollup, groups)?);
-                self.by_keys(Arrangement::Rollup(rollup), work, take)
-            }
+            Followed::Rollup(rollup) => match &self.after.core.pipeline.rollups[rollup].joins {
+                Some(joins) => self.of_joined(rollup, joins, |piece| take(work(piece)?)),
+                None => {
+                    let work = move |change: &Self, groups| {
+                        change.of_groups(rollup, groups)?.into_iter().map(&work).collect::<Result<Vec<T>>>()
+                    };
+                    self.by_keys(Arrangement::Rollup(rollup), work, |all| all.into_iter().try_for_each(&mut take))
+                }
+            },
             Followed::Events(session) => {
                 let work = move |change: &Self, rows| work(change.of_events(session, &schema, &rows)?);
                 self.by_keys(Arrangement::Session(session), work, take)

@@ -65,6 +65,7 @@ fn source_form(pipeline: &Pipeline, source: RollupSource) -> Vec<String> {
 fn rollup_signatures(pipeline: &Pipeline, rollup: &Rollup) -> (String, String) {
     let (members, mut parts) = (members(pipeline, rollup.source), source_form(pipeline, rollup.source));
     parts.extend([rollup.sql.replace("\r\n", "\n").trim().to_owned(), rollup.lanes.to_string()]);
+    parts.push(format!("{:?} {:?}", rollup.stored_types, rollup.sets));
     let all: BTreeMap<_, _> = members.iter().map(|&(at, ..)| (at, column_forms(&pipeline.streams[at]))).collect();
     let (mut inputs, mut used) = (BTreeSet::new(), BTreeSet::new());
     for (feed, input) in rollup.feeds.iter().flat_map(|feed| feed.inputs.iter().map(move |input| (feed, input))) {
@@ -98,7 +99,10 @@ fn rollup_signatures(pipeline: &Pipeline, rollup: &Rollup) -> (String, String) {
 pub fn outlet_signature(pipeline: &Pipeline, outlet: &Outlet) -> String {
     let source = match outlet.table {
         _ if outlet.route.is_some() => return "route".to_owned(),
-        Followed::Rollup(rollup) => return rollup_signatures(pipeline, &pipeline.rollups[rollup]).1,
+        Followed::Rollup(rollup) => {
+            let rollup = &pipeline.rollups[rollup];
+            return rollup_signatures(pipeline, rollup).1 + &rollup.joined_form(pipeline);
+        }
         Followed::Stream(stream) => RollupSource::Stream(stream),
         Followed::Events(session) | Followed::Sessions(session) => RollupSource::Events(session),
     };

@@ -177,8 +177,9 @@ impl Core {
         feeds.retain(|feed| feed.history.lock().floor < epoch);
         let added = feeds.iter().zip(additions(&change, &feeds)?).filter(|(_, frames)| !frames.is_empty());
         let added: Vec<_> = added.collect();
-        // Recovery reads the rows as they were at the journal's epoch, and those that a switch drops will be deleted.
-        if feeds.is_empty() || added.is_empty() && !switched {
+        // Recovery reads the rows as they were at the journal's epoch, and those that a switch or a refresh drops will be deleted.
+        let drops = switched || !Arc::ptr_eq(&before.catalog.dimensions, &after.catalog.dimensions);
+        if feeds.is_empty() || added.is_empty() && !drops {
             return Ok(());
         }
         self.with_journal(|journal| {

@@ -43,8 +43,8 @@ fn joined_to(pipeline: &Pipeline, stream: usize) -> (BTreeSet<usize>, i32) {
 pub fn rollup_line(core: &Core, catalog: &Catalog, rollup: usize) -> Result<Option<(usize, Vec<u8>)>> {
     let declared = &core.pipeline.rollups[rollup];
     let line = catalog.definition.rollups.get(&declared.name).and_then(|state| state.line);
-    let (Some(day), Some(key)) = (line, declared.time_key()) else { return Ok(None) };
-    let value: ArrayRef = match declared.key_types[key] {
+    let (Some(day), Some(key)) = (line, declared.retained_by) else { return Ok(None) };
+    let value: ArrayRef = match declared.stored_types[key] {
         DataType::Date32 => Arc::new(Date32Array::from(vec![day])),
         _ => Arc::new(Int64Array::from(vec![core.zone.day_start(day)])),
     };

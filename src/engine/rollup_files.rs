@@ -1,7 +1,8 @@
 //! The durable form of a rollup's runs: Parquet, sorted by the first grouping column.
 //!
 //! Each file holds one stretch of a run, so that a run can be rebuilt a file at a time. The columns are
-//! `key_0…`, `lane_0…` and `failure`, which is set only for a row on which an expression failed.
+//! `key_0…`, `lane_0…`, `value_0…` and `failure`. A value is set only for a member of that set, and `failure` only for
+//! a row on which an expression failed.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,15 +25,18 @@ const WIDE: DataType = DataType::Decimal128(38, 0);
 /// Lanes are 64-bit integers in a file where all fit, and decimals otherwise.
 fn schema(rollup: &Rollup, lane: &DataType) -> SchemaRef {
     let keys =
-        rollup.key_types.iter().enumerate().map(|(key, kind)| Field::new(format!("key_{key}"), kind.clone(), true));
+        rollup.stored_types.iter().enumerate().map(|(key, kind)| Field::new(format!("key_{key}"), kind.clone(), true));
     let lanes = (0..rollup.lanes).map(|number| Field::new(format!("lane_{number}"), lane.clone(), false));
-    Arc::new(Schema::new(keys.chain(lanes).chain([Field::new("failure", DataType::Binary, true)]).collect::<Vec<_>>()))
+    let values =
+        rollup.sets.iter().enumerate().map(|(set, kind)| Field::new(format!("value_{set}"), kind.clone(), true));
+    let failure = Field::new("failure", DataType::Binary, true);
+    Arc::new(Schema::new(keys.chain(lanes).chain(values).chain([failure]).collect::<Vec<_>>()))
 }
 
 /// A stretch's groups by their first grouping column.
 fn sorted<'a>(rollup: &Rollup, stretch: &'a Slice) -> Vec<Record<'a>> {
     let records: Vec<Record<'_>> = stretch.updates().map(|(_, record)| record).collect();
-    let first = |record: &Record<'a>| groups::first(&rollup.key_types, record.data);
+    let first = |record: &Record<'a>| groups::first(&rollup.stored_types, record.data);
     let mut alike: Vec<&[Record<'_>]> = records.chunk_by(|a, b| b.data.starts_with(first(a))).collect();
     alike.sort_by_key(|records| first(&records[0]));
     alike.concat()
@@ -40,11 +44,11 @@ fn sorted<'a>(rollup: &Rollup, stretch: &'a Slice) -> Vec<Record<'a>> {
 
 /// `None` if a lane does not fit the schema's type.
 fn to_batch(rollup: &Rollup, schema: &SchemaRef, records: &[Record<'_>]) -> Result<Option<RecordBatch>> {
-    let (all_keys, all_lanes) = (Vec::from_iter(0..rollup.key_types.len()), Vec::from_iter(0..rollup.lanes));
+    let (all_keys, all_lanes) = (Vec::from_iter(0..rollup.stored_types.len()), Vec::from_iter(0..rollup.lanes));
     let failure = |record: &Record<'_>| record.data.starts_with(groups::FAILED);
     let mut groups = Groups::new(&all_lanes, records.len());
     records.iter().for_each(|record| groups.push(if failure(record) { &[] } else { record.data }, record.difference));
-    let mut columns = groups.keys(&rollup.key_types, &all_keys)?;
+    let mut columns = groups.keys(&rollup.stored_types, &all_keys)?;
     for lane in groups.lanes {
         if *schema.field(columns.len()).data_type() == WIDE {
             columns.push(Arc::new(Decimal128Array::from(lane).with_data_type(WIDE)));
@@ -53,6 +57,12 @@ fn to_batch(rollup: &Rollup, schema: &SchemaRef, records: &[Record<'_>]) -> Resu
         } else {
             return Ok(None);
         }
+    }
+    for (set, kind) in rollup.sets.iter().enumerate() {
+        // Reading the keys has left what follows them.
+        let members = groups.groups.iter().map(|rest| groups::as_member(rest).filter(|member| member.0 == set));
+        let mut values: Vec<&[u8]> = members.map(|member| member.map_or(&[][..], |(_, value)| value)).collect();
+        columns.push(codec::read_column(kind, &mut values)?);
     }
     columns
         .push(Arc::new(records.iter().map(|record| failure(record).then_some(record.data)).collect::<BinaryArray>()));
@@ -101,7 +111,7 @@ impl Core {
     }
 
     fn read_stretch(&self, rollup: &Rollup, file: &Arc<StoredFile>) -> Result<Option<Slice>> {
-        let keys = rollup.key_types.len();
+        let keys = rollup.stored_types.len();
         let lane = ParquetFile::open(&self.files, file, None)?
             .schema()
             .fields()
@@ -110,6 +120,7 @@ impl Core {
         let schema = schema(rollup, &lane.unwrap_or(WIDE));
         let (mut sorter, mut rows, mut values, mut difference) =
             (Sorter::default(), codec::Rows::default(), Vec::new(), Vec::new());
+        let (mut members, mut member) = (codec::Rows::default(), Vec::new());
         for batch in ParquetFile::open(&self.files, file, Some(&schema))?
             .read(&Vec::from_iter(0..schema.fields().len()), None)?
         {
@@ -118,14 +129,22 @@ impl Core {
             let columns = batch.columns()[keys..][..rollup.lanes].iter().map(|lane| cast(lane, &WIDE));
             let columns: Vec<ArrayRef> = columns.collect::<Result<_, _>>()?;
             let columns: Vec<_> = columns.iter().map(|lane| lane.as_primitive::<Decimal128Type>().values()).collect();
-            let failures = batch.column(keys + rollup.lanes).as_binary::<i32>();
-            for (row, group) in rows.iter().enumerate() {
-                let data = if failures.is_valid(row) { failures.value(row) } else { group };
+            let sets = &batch.columns()[keys + rollup.lanes..][..rollup.sets.len()];
+            members.encode(None, &sets.iter().collect::<Vec<_>>(), batch.num_rows())?;
+            let failures = batch.column(keys + rollup.lanes + sets.len()).as_binary::<i32>();
+            for (row, (group, all_values)) in rows.iter().zip(members.iter()).enumerate() {
+                let group = if failures.is_valid(row) { failures.value(row) } else { group };
+                let mut data = group;
+                if let Some(set) = sets.iter().position(|values| values.is_valid(row)) {
+                    let value = groups::first(&rollup.sets[set..], groups::from_key(&rollup.sets, set, all_values));
+                    groups::write_member(group, set, value, &mut member);
+                    data = &member;
+                }
                 values.clear();
                 values.extend(columns.iter().map(|lane| lane[row]));
                 difference.clear();
                 lanes::encode(&values, &mut difference);
-                let key = keys::group(self.seed, data, groups::first(&rollup.key_types, data).len());
+                let key = keys::group(self.seed, group, groups::first(&rollup.stored_types, group).len());
                 sorter.push(key, Record { data, difference: &difference });
             }
         }

@@ -13,7 +13,7 @@ use super::stream_scan::Sieves;
 use super::system;
 use crate::cluster::{Side, View};
 use crate::parallel::Claim;
-use crate::query::{Part, Source, StreamScan};
+use crate::query::{Attributes, Part, Source, StreamScan};
 use crate::store::{Catalog, Ids};
 use crate::{Error, Result};
 
@@ -110,6 +110,19 @@ impl Source for Reading {
 
     fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part> {
         self.rollup_parts(rollup, columns, first)
+    }
+
+    fn dimension(&self, dimension: usize, columns: &[usize], among: Option<(usize, &[ScalarValue])>) -> Vec<Part> {
+        self.dimension_parts(dimension, columns, among)
+    }
+
+    fn dimension_rows(&self, dimension: usize) -> u64 {
+        self.rows_in_dimension(dimension)
+    }
+
+    fn attributes(&self, dimension: usize) -> Result<Attributes> {
+        let current = self.current(dimension)?;
+        Ok(Arc::new(move |keys, column| Ok(current.attributes(keys, &[column])?.remove(0))))
     }
 
     fn system_tables(&self) -> Vec<(&'static str, SchemaRef)> {

@@ -1,5 +1,7 @@
 //! What a switch would change, read from the staged updates.
 
+mod regrouped;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -16,6 +18,11 @@ use crate::store::{Ids, Mover, RollupChange, Unmatched};
 use crate::{Result, codec};
 
 const MOVERS: usize = 10;
+
+/// One for each measure.
+type Figures = Vec<Option<String>>;
+/// An encoded value of the first grouping column, and what a switch adds to its lanes.
+type Staged = (Vec<u8>, Vec<i128>);
 
 fn text(column: &ArrayRef) -> Option<String> {
     column.is_valid(0).then(|| array_value_to_string(column, 0).ok()).flatten()
@@ -103,6 +110,9 @@ impl Reading {
     /// Shows each value of the first grouping column with its staged lanes.
     fn staged_by_first(&self, rollup: usize, mut visit: impl FnMut(&[u8], &[i128])) -> Result<()> {
         let (declared, shown) = (&self.core.pipeline.rollups[rollup], shown(self, rollup)?);
+        if declared.is_regrouped() {
+            return self.regrouped_by_first(rollup, visit);
+        }
         // The values whose hashes are alike; nearly always one.
         let (mut alike, mut end) = (BTreeMap::<Vec<u8>, Vec<i128>>::new(), 0);
         self.snapshot.view.for_each_page(
@@ -128,9 +138,10 @@ impl Reading {
         Ok(())
     }
 
-    fn rollup_change(&self, rollup: usize) -> Result<RollupChange> {
+    /// The values of the first grouping column that move most, with their staged lanes; and those of all.
+    fn movers(&self, rollup: usize) -> Result<(Vec<Staged>, Vec<i128>)> {
         let declared = &self.core.pipeline.rollups[rollup];
-        let (mut change, mut movement) = (vec![0; declared.lanes], vec![0.0; declared.lanes]);
+        let (mut change, mut movement) = (vec![0; declared.lanes], vec![0.0; declared.lanes + declared.sets.len()]);
         self.staged_by_first(rollup, |_, lanes| {
             add(&mut change, lanes);
             movement.iter_mut().zip(lanes).for_each(|(total, lane)| *total += lane.unsigned_abs() as f64);
@@ -146,10 +157,20 @@ impl Reading {
                 movers.truncate(MOVERS);
             }
         })?;
+        Ok((movers.into_iter().map(|(_, first, lanes)| (first, lanes)).collect(), change))
+    }
 
-        let measures = declared.measures();
+    /// The `measures` of each of `movers`, and last of the whole rollup, before and after.
+    fn summed_figures(
+        &self,
+        rollup: usize,
+        measures: &[usize],
+        movers: &[Staged],
+        change: &[i128],
+    ) -> Result<Vec<[Figures; 2]>> {
+        let declared = &self.core.pipeline.rollups[rollup];
         let finishers: Vec<_> = measures.iter().map(|&column| declared.totals(&[column])).collect();
-        let figures = |lanes: &[i128]| -> Vec<Option<String>> {
+        let figures = |lanes: &[i128]| -> Figures {
             let figure = |finisher: &crate::pipeline::Finisher| {
                 let batch =
                     finisher.finish(Vec::new(), finisher.lanes.iter().map(|&lane| vec![lanes[lane]]).collect(), 1);
@@ -160,14 +181,12 @@ impl Reading {
         let before_and_after = |mut lanes: Vec<i128>, change: &[i128]| {
             let before = figures(&lanes);
             add(&mut lanes, change);
-            (before, figures(&lanes))
+            [before, figures(&lanes)]
         };
-        let mover = |(_, first, change): &(f64, Vec<u8>, Vec<i128>)| {
+        let mover = |(first, change): &Staged| {
             let total = self.live_total(rollup, keys::groups_with_first(self.core.seed, first), first)?;
-            let (before, after) = before_and_after(total, change);
-            Ok(Mover { value: text(&codec::read_column(&declared.key_types[0], &mut [first])?), before, after })
+            Ok(before_and_after(total, change))
         };
-        let movers = movers.iter().map(mover).collect::<Result<_>>()?;
 
         let (threads, mut total) = (self.core.budget.threads, vec![0; declared.lanes]);
         let share = |part| {
@@ -175,16 +194,29 @@ impl Reading {
             move || reading.live_total(rollup, keys::owned(part, threads), &[])
         };
         self.core.ordered().collect((0..threads).map(share))?.iter().for_each(|lanes| add(&mut total, lanes));
-        let (before, after) = before_and_after(total, &change);
+        movers.iter().map(mover).chain([Ok(before_and_after(total, change))]).collect()
+    }
+
+    fn rollup_change(&self, rollup: usize) -> Result<RollupChange> {
+        let declared = &self.core.pipeline.rollups[rollup];
+        let (measures, (movers, change)) = (declared.measures(), self.movers(rollup)?);
+        let firsts: Vec<&[u8]> = movers.iter().map(|(first, _)| &first[..]).collect();
+        let mut figures = match declared.is_regrouped() {
+            true => self.regrouped_figures(rollup, &measures, &firsts)?,
+            false => self.summed_figures(rollup, &measures, &movers, &change)?,
+        };
+        let [before, after] = figures.pop().unwrap_or_default();
+        let mover = |(first, [before, after]): (&[u8], [Figures; 2])| {
+            Ok(Mover { value: text(&codec::read_column(&declared.key_types[0], &mut [first])?), before, after })
+        };
         let name = |column: usize| declared.schema.field(column).name().clone();
-        let by = declared.key_of_column.iter().position(|key| *key == Some(0)).map(name).unwrap_or_default();
         Ok(RollupChange {
             rollup: declared.name.clone(),
             measures: measures.into_iter().map(name).collect(),
             before,
             after,
-            by,
-            movers,
+            by: declared.key_of_column.iter().position(|key| *key == Some(0)).map(name).unwrap_or_default(),
+            movers: firsts.into_iter().zip(figures).map(mover).collect::<Result<_>>()?,
         })
     }
 }

@@ -58,6 +58,10 @@ pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
         ])),
         ("queries", crate::query::QueryLog::schema(pipeline.timezone)),
         ("nodes", schema(&[("role", Text), ("name", Text), ("epoch", Int), ("seconds_behind", Float)])),
+        ("dimensions", schema(&[
+            ("dimension", Text), ("source", Text), ("state", Text), ("rows", Int), ("bytes", Int),
+            ("refreshed", time()), ("changed_epoch", Int), ("failed", time()), ("error", Text),
+        ])),
         ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
         ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
     ];
@@ -111,6 +115,7 @@ impl Reading {
                 "sources" => reading.sources()?,
                 "queries" => reading.core.query_log.rows(reading.core.pipeline.timezone),
                 "nodes" => reading.nodes()?,
+                "dimensions" => reading.dimensions(),
                 "rollups" => reading.rollups(),
                 _ => reading.workers(),
             };

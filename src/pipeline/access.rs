@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::scalar::ScalarValue;
 use serde::{Deserialize, Serialize};
 
@@ -121,13 +121,20 @@ impl Tenant {
             _ => None,
         }
     }
+
+    fn column_in(&self, schema: &Schema) -> Option<(usize, ScalarValue)> {
+        schema.fields().iter().enumerate().find_map(|(column, field)| Some((column, self.value_in(field)?)))
+    }
 }
 
 impl Pipeline {
     /// The position of the tenant's column in a stream, and its value there.
     pub(crate) fn tenant_in_stream(&self, stream: usize, tenant: &Tenant) -> Option<(usize, ScalarValue)> {
-        let mut fields = self.streams[stream].schema.fields().iter().enumerate();
-        fields.find_map(|(column, field)| Some((column, tenant.value_in(field)?)))
+        tenant.column_in(&self.streams[stream].schema)
+    }
+
+    pub(crate) fn tenant_in_dimension(&self, dimension: usize, tenant: &Tenant) -> Option<(usize, ScalarValue)> {
+        tenant.column_in(self.dimensions[dimension].schema())
     }
 
     /// The same for a rollup, which must group by the column: a measure of that name says nothing of whose it is.
@@ -152,6 +159,8 @@ impl Pipeline {
     /// The names of the tables that exist for the tenant.
     pub(crate) fn tables_of(&self, tenant: &Tenant) -> Vec<String> {
         let tables = self.followed_tables().into_iter();
-        tables.filter(|(_, table)| self.has_tenant(*table, tenant)).map(|(name, _)| name).collect()
+        let tables = tables.filter(|(_, table)| self.has_tenant(*table, tenant)).map(|(name, _)| name);
+        let dimensions = self.dimensions.iter().filter(|dimension| tenant.column_in(dimension.schema()).is_some());
+        tables.chain(dimensions.map(|dimension| dimension.name().to_owned())).collect()
     }
 }

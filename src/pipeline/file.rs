@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::setting::{Checked, Fault, Setting, Table};
-use super::{Pipeline, Session, outlet, rollup, session, stream};
+use super::{Pipeline, Session, dimension, outlet, rollup, session, stream};
 use crate::sql::{Dialect, unknown};
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -19,12 +19,13 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     }
     let document = Setting::document(text)?;
     let file = Setting::root(&document, text)
-        .table(&["timezone", "stream", "session", "rollup", "feed", "route", "access"], &["dimension", "report"])?;
+        .table(&["timezone", "stream", "session", "dimension", "rollup", "feed", "route", "access"], &["report"])?;
     let timezone = file.optional("timezone", timezone)?.unwrap_or(Tz::UTC);
 
     let mut names = TableNames::default();
     let streams = names.declare(&file, "stream", &[""])?;
     let sessions = names.declare(&file, "session", &["_events", "_sessions"])?;
+    let dimensions = names.declare(&file, "dimension", &[""])?;
     let rollups = names.declare(&file, "rollup", &[""])?;
     let routes = names.declare(&file, "route", &[""])?;
     if streams.is_empty() {
@@ -36,7 +37,11 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     let sessions =
         sessions.iter().map(|setting| session::read(setting, &streams, timezone)).collect::<Checked<Vec<_>>>()?;
 
-    let stream_columns = streams.iter().flat_map(|stream| &stream.columns).map(|column| column.name.clone());
+    let dimensions = dimensions.iter().map(|setting| dimension::declare(setting, timezone));
+    let (mut dimensions, dimension_formulas): (Vec<_>, Vec<_>) = dimensions.collect::<Checked<_>>()?;
+
+    let inputs = streams.iter().chain(dimensions.iter().map(|dimension| &dimension.rows));
+    let stream_columns = inputs.flat_map(|input| &input.columns).map(|column| column.name.clone());
     let event_columns = sessions.iter().flat_map(|session| &session.events).map(|column| column.name.clone());
     let tallies = streams.iter().map(Session::first_time_column);
     let declared =
@@ -45,12 +50,16 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     for (stream, formulas) in streams.iter_mut().zip(formulas) {
         formulas.plan(stream, &dialect)?;
     }
+    for (dimension, formulas) in dimensions.iter_mut().zip(dimension_formulas) {
+        formulas.plan(&mut dimension.rows, &dialect)?;
+    }
 
     let mut pipeline = Pipeline {
         text: text.to_owned(),
         timezone,
         streams,
         sessions,
+        dimensions,
         rollups: Vec::new(),
         outlets: Vec::new(),
         access: file.optional("access", super::access::read)?.unwrap_or_default(),

@@ -30,7 +30,7 @@ impl Value {
 
     pub(super) fn read_secret(setting: &Setting) -> Checked<Self> {
         match Self::read(setting)? {
-            Self::Written(_) => Err(setting.fault(format!(
+            Self::Written(_) => Err(setting.secret_fault(format!(
                 "`{}` is a secret, and this file is stored and shown: write {{ env = \"VARIABLE\" }} in its place",
                 setting.name
             ))),

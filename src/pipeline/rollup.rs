@@ -1,8 +1,12 @@
 //! A rollup as sums: each event adds whole numbers to the *lanes* of one group.
+//!
+//! For `min`, `max` and `count(distinct …)` it also counts its value in one of the group's *sets*.
 
+mod attributes;
 mod combine;
 mod feed;
 mod finisher;
+mod join;
 mod lanes;
 mod metric;
 mod plan;
@@ -14,9 +18,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 
+pub use attributes::{Joins, Keyed};
 pub use combine::Combine;
 pub use feed::{Contribution, Feed, Lane};
-pub use finisher::Finisher;
+pub use finisher::{Finisher, OfValues};
 pub use metric::Metric;
 
 use super::Pipeline;
@@ -38,13 +43,20 @@ pub struct Rollup {
     pub combines: Vec<Combine>,
     /// Its columns that read aggregates, and then its named `metrics`.
     pub metrics: Vec<Metric>,
+    /// The types of the columns by which groups are stored. Without `joins`, these are the grouping expressions.
+    pub stored_types: Vec<DataType>,
+    pub joins: Option<Arc<Joins>>,
     /// Lane 0 counts the group's events.
     pub lanes: usize,
+    /// The type of each set's values.
+    pub sets: Vec<DataType>,
     /// One for each stream of the source whose events can count.
     pub feeds: Vec<Feed>,
     /// Every `nth` above this gives the same result; 0 when unused, `u64::MAX` when all matter.
     pub nth_limit: u64,
     pub retention: Option<i64>,
+    /// The stored column on which retention is counted: the first grouping expression of date or time, of events.
+    pub retained_by: Option<usize>,
     outputs: Arc<finisher::Outputs>,
 }
 
@@ -67,9 +79,29 @@ pub enum Input {
 }
 
 impl Rollup {
-    /// The first grouping expression of date or time, on which retention is counted.
+    /// The first grouping expression of date or time.
     pub fn time_key(&self) -> Option<usize> {
         self.key_types.iter().position(DataType::is_temporal)
+    }
+
+    /// The names and types of the keys and attributes that it reads of dimensions.
+    pub fn joined_form(&self, pipeline: &Pipeline) -> String {
+        let columns = self.joins.iter().flat_map(|joins| &joins.look_ups).flat_map(|look_up| {
+            let dimension = &pipeline.dimensions[look_up.dimension];
+            dimension.key().iter().chain(&look_up.columns).map(|&column| &dimension.rows.columns[column])
+        });
+        columns.map(|column| format!(" {} {}", column.name, column.kind)).collect()
+    }
+
+    /// The column of `schema` that makes a read a look-up when it is fixed: the first grouping expression.
+    pub fn indexed_column(&self) -> Option<usize> {
+        let is_indexed = self.joins.as_ref().is_none_or(|joins| joins.path.is_some());
+        self.key_of_column.iter().position(|key| *key == Some(0)).filter(|_| is_indexed)
+    }
+
+    /// Whether a row of the table is made of several stored records.
+    pub fn is_regrouped(&self) -> bool {
+        self.joins.is_some() || !self.sets.is_empty()
     }
 
     /// Makes these columns of `schema`, for the groups that pass `having`.
@@ -95,8 +127,9 @@ pub(super) fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<Rollup> {
     let mut rollup = plan::plan(setting.name, sql.text()?, pipeline).map_err(|error| sql.sql_fault(&error))?;
     if let Some(retention) = table.get("retention") {
         rollup.retention = Some(retention.retention()?);
-        if rollup.time_key().is_none() {
-            return Err(retention.fault("`retention` is counted on a date or time: add one to the rollup's `group by`"));
+        if rollup.retained_by.is_none() {
+            return Err(retention
+                .fault("`retention` is counted on a date or time of the events: add one to the rollup's `group by`"));
         }
     }
     rollup.metrics = Metric::of_columns(&rollup);

@@ -7,7 +7,7 @@ use arrow::datatypes::{Field, Schema};
 use chrono::format::{Item, StrftimeItems};
 use chrono_tz::Tz;
 
-use super::setting::{Checked, Setting};
+use super::setting::{Checked, Setting, Table};
 use super::{Column, ColumnType, CsvOptions, KafkaSource, Stream, Watch};
 use crate::sql::{Dialect, unknown};
 
@@ -34,36 +34,54 @@ pub struct Formulas<'a> {
 
 pub fn declare<'a>(setting: &Setting<'a>, zone: Tz) -> Checked<(Stream, Formulas<'a>)> {
     let table = setting.table(&KEYS, &[])?;
-    let entries = table.require("columns")?.entries()?;
-    check_column_names(&entries)?;
-    let (columns, computed): (Vec<_>, Vec<_>) = entries.iter().map(column).collect::<Checked<_>>()?;
+    let (stream, formulas) = declare_columns(&table, zone)?;
+    let columns = &stream.columns;
 
     let time_setting = table.require("time")?;
-    let time = find_column(time_setting, &columns)?;
+    let time = find_column(time_setting, columns)?;
     let Column { name, kind, .. } = &columns[time];
     if *kind != ColumnType::Timestamp {
         return Err(time_setting.fault(format!("the time column `{name}` is of type {kind}: declare it as timestamp")));
     }
-    let id = table.optional("id", |id| find_columns(id, &columns))?.unwrap_or_default();
+    let id = table.optional("id", |id| find_columns(id, columns))?.unwrap_or_default();
     if let Some(setting) = table.get("repeats_within").filter(|_| id.is_empty()) {
         return Err(setting.fault("`repeats_within` needs `id`, the columns that tell a repeat"));
     }
 
-    let fields = columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(zone), true));
     let stream = Stream {
-        name: setting.name.to_owned(),
-        schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-        columns,
         time,
         id,
         repeats_within: table.optional("repeats_within", Setting::duration)?,
         unnest: table.optional("unnest", path)?,
-        filter: None,
-        csv: table.optional("csv", csv)?.unwrap_or(CsvOptions { delimiter: None, header: true, null: Vec::new() }),
         keep_undeclared: table.optional("keep_undeclared", Setting::flag)?.unwrap_or(true),
         retention: table.optional("retention", Setting::retention)?,
         kafka: table.optional("kafka", |kafka| KafkaSource::read(kafka, setting.name))?,
         watch: table.optional("watch", Watch::read)?,
+        ..stream
+    };
+    Ok((stream, formulas))
+}
+
+/// What streams and dimensions have in common: columns, and how they are read.
+pub fn declare_columns<'a>(table: &Table<'a>, zone: Tz) -> Checked<(Stream, Formulas<'a>)> {
+    let entries = table.require("columns")?.entries()?;
+    check_column_names(&entries)?;
+    let (columns, computed): (Vec<_>, Vec<_>) = entries.iter().map(column).collect::<Checked<_>>()?;
+    let fields = columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(zone), true));
+    let stream = Stream {
+        name: table.owner.name.to_owned(),
+        schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+        columns,
+        time: 0,
+        id: Vec::new(),
+        repeats_within: None,
+        unnest: None,
+        filter: None,
+        csv: table.optional("csv", csv)?.unwrap_or(CsvOptions { delimiter: None, header: true, null: Vec::new() }),
+        keep_undeclared: false,
+        retention: None,
+        kafka: None,
+        watch: None,
     };
     Ok((stream, Formulas { computed, filter: table.get("where").cloned() }))
 }
@@ -101,7 +119,7 @@ fn find_column(setting: &Setting, columns: &[Column]) -> Checked<usize> {
 }
 
 /// The positions of a list of column names.
-fn find_columns(setting: &Setting, columns: &[Column]) -> Checked<Vec<usize>> {
+pub fn find_columns(setting: &Setting, columns: &[Column]) -> Checked<Vec<usize>> {
     column_list(setting)?.iter().map(|name| find_column(name, columns)).collect()
 }
 

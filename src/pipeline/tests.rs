@@ -86,7 +86,6 @@ fn each_mistake_is_named_on_its_line() {
         ("id = [", "kafka = { brokers = 'b', topic = 't', properties = { client.id = 'c' } }\nid = [", 9, "in quotes"),
         ("id = [", "kafka = { brokers = 'b', topic = 't', avro = { registry = 'http://u:p@r' } }\nid = [", 9, "login"),
         ("id = [", "watch = { path = 'in', every = '0s' }\nid = [", 9, "more than zero"),
-        ("[session.ad]", "[dimension.ad]", 17, "`dimension` is not supported yet"),
         ("[session.ad]", "[session]", 18, "[session.NAME]"),
         ("cost = \"int\"", "cost = \"bigint\"", 5, "did you mean `int`"),
         ("(18,2)", "(39,2)", 15, "1 to 38"),

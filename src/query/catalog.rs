@@ -31,6 +31,9 @@ impl Catalog<'_> {
     pub fn find(&self, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
         let found = match name.schema().unwrap_or(PUBLIC) {
             _ if name.catalog().is_some_and(|catalog| catalog != CATALOG) => None,
+            PUBLIC if let Some((_, at)) = self.dimensions().find(|(known, _)| *known == name.table()) => {
+                Some(Arc::new(Table::dimension(self, at)) as _)
+            }
             PUBLIC => {
                 self.public().find(|(known, _)| known == name.table()).map(|(_, table)| self.open(table)).transpose()?
             }
@@ -41,7 +44,8 @@ impl Catalog<'_> {
         };
         found.ok_or_else(|| {
             let system = self.system().map(|(name, _)| format!("{SYSTEM}.{name}"));
-            let known: Vec<_> = self.public().map(|(name, _)| name).chain(system).collect();
+            let dimensions = self.dimensions().map(|(name, _)| name.to_owned());
+            let known: Vec<_> = self.public().map(|(name, _)| name).chain(dimensions).chain(system).collect();
             carry(Error::NotFound(unknown("table", &name.to_string(), known.iter().map(String::as_str))))
         })
     }
@@ -53,7 +57,7 @@ impl Catalog<'_> {
 
     /// Whether there is such a table, outside `system`.
     pub fn has(&self, name: &str) -> bool {
-        self.public().any(|(known, _)| known == name)
+        self.public().any(|(known, _)| known == name) || self.dimensions().any(|(known, _)| known == name)
     }
 
     pub fn rollup(&self, name: &str) -> Option<usize> {
@@ -71,6 +75,12 @@ impl Catalog<'_> {
         let tenant = self.source.restricted().map(|source| &source.tenant);
         let is_shown = move |table: Public| tenant.is_none_or(|tenant| self.pipeline.has_tenant(table, tenant));
         rollups.chain(streams).chain(sessions).filter(move |(_, table)| is_shown(*table))
+    }
+
+    fn dimensions(&self) -> impl Iterator<Item = (&str, usize)> {
+        let tenant = self.source.restricted().map(|source| &source.tenant);
+        let is_shown = move |&at: &usize| tenant.is_none_or(|of| self.pipeline.tenant_in_dimension(at, of).is_some());
+        (0..self.pipeline.dimensions.len()).filter(is_shown).map(|at| (self.pipeline.dimensions[at].name(), at))
     }
 
     fn open(&self, table: Public) -> Result<Arc<dyn TableProvider>> {
@@ -93,6 +103,9 @@ impl Catalog<'_> {
         let (public, system) = (MemorySchemaProvider::new(), MemorySchemaProvider::new());
         for (name, table) in self.public() {
             public.register_table(name, self.open(table)?)?;
+        }
+        for (name, at) in self.dimensions() {
+            public.register_table(name.to_owned(), Arc::new(Table::dimension(self, at)))?;
         }
         for (name, table) in self.system() {
             system.register_table(name.to_owned(), table)?;

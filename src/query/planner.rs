@@ -23,6 +23,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
+use super::attributes::look_up_joins;
 use super::catalog::Catalog;
 use super::table::Table;
 use crate::sql::Dialect;
@@ -95,13 +96,14 @@ impl Planner {
         let dialect = &catalog.pipeline.dialect;
         let plan = first_plan(catalog, sql)?;
 
+        let optimize = |plan| self.optimize(look_up_joins(dialect.analyze(plan)?, catalog)?);
         let (plan, mode) = match plan {
             // A plan shows the size of whole tables.
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) if catalog.source.restricted().is_some() => {
                 return Err(super::carry(crate::Error::Forbidden("a token with a tenant cannot use explain".into())));
             }
             LogicalPlan::Explain(explain) => {
-                let (plan, mode) = self.optimize(dialect.analyze(explain.plan.as_ref().clone())?)?;
+                let (plan, mode) = optimize(explain.plan.as_ref().clone())?;
                 (
                     LogicalPlan::Explain(Explain {
                         plan: Arc::new(plan),
@@ -111,7 +113,7 @@ impl Planner {
                     mode,
                 )
             }
-            plan => self.optimize(dialect.analyze(plan)?)?,
+            plan => optimize(plan)?,
         };
         let physical = mode.state.query_planner().create_physical_plan(&plan, &mode.state).await?;
         Ok(Planned { plan: physical, task: mode.task.clone(), is_lookup: std::ptr::eq(mode, &self.lookup) })

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
 
@@ -14,6 +14,9 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch, Error>> + Send>;
 
 /// A share of a scan. Parts are independent, may run on any thread that can block, and may run again.
 pub type Part = std::sync::Arc<dyn Fn() -> Result<Batches, Error> + Send + Sync>;
+
+/// Gives one column of a dimension for each row of some keys, and null for unknown ones. It does not block.
+pub type Attributes = std::sync::Arc<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef, Error> + Send + Sync>;
 
 /// Every table at one epoch. Making parts is cheap and does not block.
 pub trait Source: Send + Sync {
@@ -37,6 +40,16 @@ pub trait Source: Send + Sync {
     /// These columns of a rollup. With `first`, only groups whose first grouping expression is among
     /// those values need be read; others may come too.
     fn rollup(&self, rollup: usize, columns: &[usize], first: Option<&[ScalarValue]>) -> Vec<Part>;
+
+    /// These columns of a dimension. With `among`, only the rows that have one of some values in a column need be
+    /// read; others may come too.
+    fn dimension(&self, dimension: usize, columns: &[usize], among: Option<(usize, &[ScalarValue])>) -> Vec<Part>;
+
+    /// An estimate of the rows of a dimension.
+    fn dimension_rows(&self, dimension: usize) -> u64;
+
+    /// Looks rows of a dimension up by their keys. This may block.
+    fn attributes(&self, dimension: usize) -> Result<Attributes, Error>;
 
     /// The schema of `system.NAME` for every name.
     fn system_tables(&self) -> Vec<(&'static str, SchemaRef)>;

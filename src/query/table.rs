@@ -1,4 +1,4 @@
-//! A stream, rollup or system table of a [`Source`], as DataFusion sees it.
+//! A stream, rollup, dimension or system table of a [`Source`], as DataFusion sees it.
 
 use std::sync::Arc;
 
@@ -37,6 +37,11 @@ enum Kind {
         rollup: usize,
         first: Option<usize>,
     },
+    /// `key` is the first column of its key.
+    Dimension {
+        dimension: usize,
+        key: usize,
+    },
     System(&'static str),
 }
 
@@ -74,8 +79,14 @@ impl Table {
 
     pub fn rollup(catalog: &Catalog, index: usize) -> Self {
         let rollup = &catalog.pipeline.rollups[index];
-        let kind = Kind::Rollup { rollup: index, first: rollup.key_of_column.iter().position(|key| *key == Some(0)) };
+        let kind = Kind::Rollup { rollup: index, first: rollup.indexed_column() };
         Self { schema: rollup.schema.clone(), kind, source: catalog.source.clone() }
+    }
+
+    pub fn dimension(catalog: &Catalog, dimension: usize) -> Self {
+        let declared = &catalog.pipeline.dimensions[dimension];
+        let kind = Kind::Dimension { dimension, key: declared.key()[0] };
+        Self { schema: declared.schema().clone(), kind, source: catalog.source.clone() }
     }
 
     pub fn system(catalog: &Catalog, name: &'static str, schema: SchemaRef) -> Self {
@@ -89,6 +100,11 @@ impl Table {
 
     pub fn is_rollup(&self) -> bool {
         matches!(self.kind, Kind::Rollup { .. })
+    }
+
+    pub fn as_dimension(&self) -> Option<usize> {
+        let Kind::Dimension { dimension, .. } = self.kind else { return None };
+        Some(dimension)
     }
 
     /// The name of one of a stream's columns.
@@ -108,8 +124,11 @@ impl Table {
 
     /// An estimate, where there is one.
     pub fn rows(&self) -> Option<u64> {
-        let Kind::Stream { stream, .. } = self.kind else { return None };
-        Some(self.source.stream_rows(stream))
+        match self.kind {
+            Kind::Stream { stream, .. } => Some(self.source.stream_rows(stream)),
+            Kind::Dimension { dimension, .. } => Some(self.source.dimension_rows(dimension)),
+            _ => None,
+        }
     }
 }
 
@@ -150,6 +169,10 @@ impl TableProvider for Table {
                 self.source.stream(StreamScan { stream: *stream, session, columns, bounds, tests })
             }
             Kind::Rollup { rollup, .. } => self.source.rollup(*rollup, &wanted, self.first(filters).as_deref()),
+            Kind::Dimension { dimension, key } => {
+                let values = filters.iter().find_map(|filter| pushdown::values(filter, self.schema.field(*key)));
+                self.source.dimension(*dimension, &wanted, values.as_deref().map(|values| (*key, values)))
+            }
             Kind::System(name) => self.source.system(name, &wanted),
         };
         let schema = Arc::new(self.schema.project(&wanted)?);

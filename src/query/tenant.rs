@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::filter_record_batch;
-use arrow::compute::kernels::cmp::eq;
+use arrow::compute::kernels::cmp::{distinct, eq};
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::Operator;
 use datafusion::scalar::ScalarValue;
 
-use super::{Batches, Bound, Comparison, Part, ScanColumn, Source, StreamScan};
+use super::{Attributes, Batches, Bound, Comparison, Part, ScanColumn, Source, StreamScan};
 use crate::pipeline::{Pipeline, Tenant};
 use crate::{Error, Result};
 
@@ -38,7 +38,7 @@ impl Restricted {
     /// The tenant's value, if its column is the rollup's first grouping expression.
     pub fn first(&self, rollup: usize) -> Option<ScalarValue> {
         let (column, value) = self.pipeline.tenant_in_rollup(rollup, &self.tenant)?;
-        (self.pipeline.rollups[rollup].key_of_column[column] == Some(0)).then_some(value)
+        (self.pipeline.rollups[rollup].indexed_column() == Some(column)).then_some(value)
     }
 
     /// The column that says whose a row of this scan is, and the tenant's value there.
@@ -83,6 +83,31 @@ impl Source for Restricted {
         let (mut columns, own) = (columns.to_vec(), self.first(rollup).map(|value| [value]));
         let keep = Keep::new(&mut columns, owner, value);
         keep.parts(self.whole.rollup(rollup, &columns, own.as_ref().map(|own| own.as_slice()).or(first)))
+    }
+
+    fn dimension(&self, dimension: usize, columns: &[usize], _: Option<(usize, &[ScalarValue])>) -> Vec<Part> {
+        let Some((owner, value)) = self.pipeline.tenant_in_dimension(dimension, &self.tenant) else {
+            return Vec::new();
+        };
+        let (mut columns, own) = (columns.to_vec(), [value.clone()]);
+        let keep = Keep::new(&mut columns, owner, value);
+        keep.parts(self.whole.dimension(dimension, &columns, Some((owner, &own))))
+    }
+
+    fn dimension_rows(&self, dimension: usize) -> u64 {
+        self.whole.dimension_rows(dimension)
+    }
+
+    /// Other tenants' keys are unknown.
+    fn attributes(&self, dimension: usize) -> Result<Attributes> {
+        let own = self.pipeline.tenant_in_dimension(dimension, &self.tenant);
+        let (owner, value) = own.ok_or_else(|| Error::NotFound("there is no such dimension".to_owned()))?;
+        let value = value.to_scalar().map_err(|error| Error::Internal(error.to_string()))?;
+        let whole = self.whole.attributes(dimension).map_err(masked)?;
+        Ok(Arc::new(move |keys, column| {
+            let read = |column| whole(keys, column).map_err(masked);
+            Ok(nullif(&read(column)?, &distinct(&read(owner)?, &value)?)?)
+        }))
     }
 
     fn system_tables(&self) -> Vec<(&'static str, SchemaRef)> {

@@ -12,6 +12,7 @@ pub(crate) struct PipelineView {
     pub timezone: String,
     /// The roots of sessions come first.
     pub streams: Vec<String>,
+    pub dimensions: Vec<String>,
     pub tables: Vec<TableView>,
     pub sessions: Vec<SessionView>,
 }
@@ -56,11 +57,14 @@ pub(super) async fn describe(caller: Caller) -> Json<PipelineView> {
         let time = rollup.schema.fields().iter().find(|field| is_day_or_time(field.data_type()));
         tables.push(table(rollup.name.clone(), time.map(|field| field.name().as_str())));
     }
+    let dimensions = pipeline.dimensions.iter().map(|dimension| dimension.name().to_owned());
+    let dimensions: Vec<_> = dimensions.filter(|name| engine.shows(name)).collect();
+    tables.extend(dimensions.iter().map(|name| table(name.clone(), None)));
     tables.retain(|table| engine.shows(&table.name));
     let streams = pipeline.stream_names().into_iter().filter(|name| engine.shows(name)).map(str::to_owned).collect();
     let sessions = pipeline.sessions.iter().filter(|session| engine.shows(&session.events_table()));
     let sessions = sessions.map(|session| SessionView::new(&pipeline, session)).collect();
-    Json(PipelineView { timezone: pipeline.timezone.name().into(), streams, tables, sessions })
+    Json(PipelineView { timezone: pipeline.timezone.name().into(), streams, dimensions, tables, sessions })
 }
 
 pub(crate) fn is_day_or_time(data_type: &DataType) -> bool {

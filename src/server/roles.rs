@@ -24,6 +24,8 @@ pub(super) fn need(method: &Method, route: &str) -> Need {
 
         ("POST", "/v1/streams/{name}") => Need::Write,
         ("GET" | "POST", "/v1/streams/{name}/shipments") => Need::Write,
+        ("PUT" | "POST", "/v1/dimensions/{name}") => Need::Write,
+        ("POST", "/v1/dimensions/{name}/delete" | "/v1/dimensions/{name}/refresh") => Need::Write,
 
         _ => Need::Admin,
     }

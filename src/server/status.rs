@@ -38,6 +38,7 @@ pub(crate) struct StatusView {
     pub streams: Vec<StreamStatus>,
     pub joins: Vec<RecentJoin>,
     pub sources: Vec<SourceStatus>,
+    pub dimensions: Vec<DimensionStatus>,
     pub feeds: Vec<FeedStatus>,
     pub workers: Vec<WorkerStatus>,
     /// Those that have not ended, and the last that has. Without their `changes`.
@@ -86,6 +87,17 @@ pub(crate) struct NodeStatus {
     pub role: String,
     pub name: String,
     pub epoch: u64,
+}
+
+/// A row of `system.dimensions`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct DimensionStatus {
+    pub dimension: String,
+    pub source: String,
+    pub state: String,
+    pub rows: u64,
+    pub refreshed: Option<DateTime<Utc>>,
+    pub error: Option<String>,
 }
 
 /// A row of `system.workers`.
@@ -148,6 +160,7 @@ pub(super) fn gather(shared: &Shared) -> Result<StatusView> {
         streams,
         joins: engine.recent_joins()?,
         sources: engine.system_rows("sources", &[])?,
+        dimensions: engine.system_rows("dimensions", &[])?,
         feeds: engine.feeds(),
         workers: engine.system_rows("workers", &[])?,
         jobs: current_jobs(shared.corrections.list()),
@@ -187,6 +200,11 @@ fn find_problems(status: &StatusView, lately_rejected: u64) -> Vec<String> {
     }
     // Each partition has a row.
     problems.dedup();
+    for DimensionStatus { dimension, error, .. } in &status.dimensions {
+        problems.extend(
+            error.as_ref().map(|error| format!("{dimension} keeps its old rows, since a refresh failed: {error}")),
+        );
+    }
     for FeedStatus { name, error, .. } in &status.feeds {
         problems.extend(error.as_ref().map(|error| format!("{name} cannot be delivered: {error}")));
     }

@@ -36,7 +36,7 @@ pub(super) async fn write(
 }
 
 /// What a request says of its body.
-fn describe(query: Vec<(String, String)>, headers: &HeaderMap) -> Result<(Origin, Once)> {
+pub(super) fn describe(query: Vec<(String, String)>, headers: &HeaderMap) -> Result<(Origin, Once)> {
     let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let format = media_type.and_then(Format::of_media_type);
     let mut origin = Origin { name: "request".into(), format, partition: Vec::new() };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Ids, Job, Receipt, Segment, StoredFile, Token};
+use super::{DimensionState, Ids, Job, Layer, Receipt, Segment, StoredDimension, StoredFile, Token};
 use crate::{Error, Result};
 
 /// Finished jobs beyond this many are forgotten, unless their correction is active.
@@ -22,6 +22,7 @@ pub struct Catalog {
     pub definition: Arc<Definition>,
     /// Streams by their names; also rejected rows and rows that `where` left out, by day of arrival.
     pub tables: BTreeMap<String, Arc<Table>>,
+    pub dimensions: Arc<BTreeMap<String, Arc<StoredDimension>>>,
     pub jobs: Arc<Vec<Arc<Job>>>,
     /// Small state that changes together with the rows, such as the offsets of sources and positions of sinks.
     #[serde(default)]
@@ -125,6 +126,14 @@ pub enum Action {
         table: String,
         day: i32,
     },
+    /// Keeps so many of a dimension's oldest layers, and puts `layer` on them.
+    Dimension {
+        name: String,
+        state: DimensionState,
+        keep: usize,
+        layer: Option<Arc<Layer>>,
+    },
+    DropDimension(String),
     Job(Arc<Job>),
     Receipt(Receipt),
     /// Adds a token, or without one revokes it.
@@ -234,7 +243,8 @@ impl Catalog {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
-        self.days().flat_map(|(.., day)| day.segments()).filter_map(|segment| segment.file())
+        let layers = self.dimensions.values().flat_map(|dimension| &dimension.layers).map(|layer| &layer.file);
+        self.days().flat_map(|(.., day)| day.segments()).filter_map(|segment| segment.file()).chain(layers)
     }
 
     /// The tables and days of which a correction has a copy.
@@ -274,6 +284,13 @@ impl Catalog {
                 let table = self.table_mut(table);
                 table.line = table.line.max(Some(*day));
             }
+            Action::Dimension { name, state, keep, layer } => {
+                let dimension = Arc::make_mut(Arc::make_mut(&mut self.dimensions).entry(name.clone()).or_default());
+                dimension.state = state.clone();
+                dimension.layers.truncate(*keep);
+                dimension.layers.extend(layer.clone());
+            }
+            Action::DropDimension(name) => _ = Arc::make_mut(&mut self.dimensions).remove(name),
             Action::Job(job) => self.save(job),
             Action::Receipt(_) => {}
             Action::Token { hash, token: None } => _ = Arc::make_mut(&mut self.tokens).remove(hash),

@@ -1,10 +1,12 @@
 //! The binary, driven from outside as users drive it. One program with a module for each topic, so it links once.
 
+mod aggregates;
 mod apply;
 mod cluster;
 mod compare;
 mod corrections;
 mod demo;
+mod dimensions;
 mod durability;
 mod explorer;
 mod export;

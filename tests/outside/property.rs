@@ -5,7 +5,7 @@
 mod kafka;
 mod trial;
 
-use trueup_harness::subject::{FLEET, LISTINGS, Subject};
+use trueup_harness::subject::{FLEET, LISTINGS, OWNERS, Subject};
 
 use crate::support::Must;
 use trial::Trial;
@@ -38,6 +38,11 @@ fn a_fleet_equals_the_model() {
 #[test]
 fn a_fleet_equals_the_model_with_all_state_cold() {
     hold_to_the_model(&FLEET, 4_000, true);
+}
+
+#[test]
+fn rollups_that_join_dimensions_and_their_feeds_equal_the_model() {
+    seeds(8_000, 2).for_each(|seed| Trial::new(&OWNERS, seed, seed % 2 == 1).with_feeds().run());
 }
 
 #[test]

@@ -6,6 +6,7 @@ use chrono_tz::Tz;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::dimension::{Dimension, DimensionText};
 use super::{Row, Timed, Type, Value, fault};
 use crate::Result;
 
@@ -13,6 +14,7 @@ pub struct Pipeline {
     pub timezone: Tz,
     pub streams: Vec<Stream>,
     pub sessions: Vec<Session>,
+    pub dimensions: BTreeMap<String, Dimension>,
 }
 
 #[derive(Clone)]
@@ -39,6 +41,8 @@ struct PipelineText {
     stream: BTreeMap<String, StreamText>,
     #[serde(default)]
     session: BTreeMap<String, SessionText>,
+    #[serde(default)]
+    dimension: BTreeMap<String, DimensionText>,
 }
 
 /// A key that the model does not know would change what the stream means, so it is refused.
@@ -63,10 +67,12 @@ struct SessionText {
 impl Pipeline {
     pub fn parse(file: &str) -> Result<Self> {
         let text: PipelineText = toml::from_str(file).map_err(fault)?;
+        let dimensions = text.dimension.into_iter().map(|(name, text)| Ok((name, Dimension::new(text)?)));
         let mut pipeline = Self {
             timezone: text.timezone.as_deref().unwrap_or("UTC").parse().map_err(fault)?,
             streams: text.stream.into_iter().map(|(name, text)| Stream::new(name, text)).collect::<Result<_>>()?,
             sessions: Vec::new(),
+            dimensions: dimensions.collect::<Result<_>>()?,
         };
         for (name, SessionText { root, key, early, within }) in text.session {
             let follower = |(name, window): (&String, &String)| Ok((pipeline.stream(name)?.clone(), duration(window)?));
@@ -84,19 +90,14 @@ impl Pipeline {
 
 impl Stream {
     fn new(name: String, StreamText { time, columns, id, repeats_within }: StreamText) -> Result<Self> {
-        let column = |(name, kind): (String, toml::Value)| {
-            let kind = kind.as_str().ok_or_else(|| fault(format!("{name} is not a plain column")))?;
-            Ok((name, kind.parse()?))
-        };
-        let columns = columns.into_iter().map(column).collect::<Result<_>>()?;
+        let columns = plain_columns(columns)?;
         Ok(Self { name, time, columns, id, repeats_within: repeats_within.as_deref().map(duration).transpose()? })
     }
 
     /// A record that a server would reject is an error.
     pub fn read(&self, records: &[Json]) -> Result<Vec<Timed<Row>>> {
         let read = |record: &Json| {
-            let cell = |(name, kind): &(String, Type)| Ok((name.clone(), Value::read(&record[name], *kind)?));
-            let row = Row(self.columns.iter().map(cell).collect::<Result<_>>()?);
+            let row = read_row(&self.columns, record)?;
             match (row.get(&self.time).time(), row.key(self.id.as_deref().unwrap_or_default())) {
                 (Some(time), Some(_)) => Ok((time, row)),
                 _ => Err(fault(format!("{record} lacks its time or a part of its id"))),
@@ -113,6 +114,19 @@ impl Stream {
     pub fn has_attribute(&self, column: &str) -> bool {
         self.attributes().any(|(name, _)| name == column)
     }
+}
+
+pub fn plain_columns(columns: toml::Table) -> Result<Vec<(String, Type)>> {
+    let column = |(name, kind): (String, toml::Value)| {
+        let kind = kind.as_str().ok_or_else(|| fault(format!("{name} is not a plain column")))?;
+        Ok((name, kind.parse()?))
+    };
+    columns.into_iter().map(column).collect()
+}
+
+pub fn read_row(columns: &[(String, Type)], record: &Json) -> Result<Row> {
+    let cell = |(name, kind): &(String, Type)| Ok((name.clone(), Value::read(&record[name], *kind)?));
+    columns.iter().map(cell).collect::<Result<_>>().map(Row)
 }
 
 fn duration(text: &str) -> Result<i64> {

@@ -1,17 +1,18 @@
 //! The pipeline of `fleet.toml`, around a day of 25 hours.
 
-use crate::model::Type::{Bool, Date, Decimal, Int, Text};
+use crate::model::Type::{Bool, Date, Decimal, Float, Int, Text, Timestamp};
 use crate::model::{Model, Row, Table, Value};
 use rand::Rng;
 use rand::rngs::StdRng;
 use serde_json::{Value as Json, json};
 
-use super::rollup::{count, day, grouped, is_among_first, is_of, sum};
+use super::rollup::{count, day, distinct, greatest, grouped, is_among_first, is_of, least, only, sum, ungrouped};
 use super::{HOUR, SECOND, Subject, Tables, one_of};
 
 pub const SUBJECT: Subject = Subject {
     pipeline: include_str!("fleet.toml"),
     streams: &["rentals", "repairs", "pings", "pings", "weather"],
+    dimensions: &[],
     midnight: 1_762_050_600 * SECOND, // 2025-11-02
     edges: &[-2 * HOUR, -2 * SECOND, 0, 0, HOUR, 2 * HOUR, 3 * HOUR, 24 * HOUR, 25 * HOUR],
     record,
@@ -88,7 +89,45 @@ fn rollups(model: &Model, tables: &Tables) -> Vec<(&'static str, Table)> {
         |row| [row.get("station")],
         |rows| [sum(rows, "rain")],
     );
+    let extremes = grouped(
+        &[
+            ("station", Text),
+            ("bikes", Int),
+            ("pinged", Int),
+            ("earliest", Timestamp),
+            ("note", Text),
+            ("charge", Float),
+            ("cost", Decimal { scale: 3 }),
+            ("spread", Int),
+            ("events", Int),
+        ],
+        &tables["ride_events"].rows,
+        |row| [row.get("station")],
+        |rows| {
+            let ends = greatest(rows, "metres").number().zip(least(rows, "metres").number());
+            [
+                distinct(rows, "bike"),
+                distinct(&only(rows, |row| is_of(row, "pings") && is_among_first(row, 2)), "bike"),
+                least(rows, "event_time"),
+                greatest(rows, "note"),
+                least(rows, "charge"),
+                greatest(rows, "cost"),
+                ends.map_or(Value::Null, |(most, least)| Value::Number(most - least)),
+                all(rows),
+            ]
+        },
+    );
+    let records = ungrouped(
+        &[("rain", Decimal { scale: 1 }), ("station", Text), ("readings", Int)],
+        &tables["weather"].rows,
+        |rows| {
+            let late = only(rows, |row| row.get("reading").number() > Some(20));
+            [greatest(rows, "rain"), least(&late, "station"), distinct(rows, "reading")]
+        },
+    );
     vec![
+        ("extremes", extremes),
+        ("records", records),
         ("routes", routes),
         ("test_rides", test_rides),
         ("pings_daily", pings_daily),

@@ -13,6 +13,7 @@ use super::{HOUR, MINUTE, SECOND, Subject, Tables, one_of};
 pub const SUBJECT: Subject = Subject {
     pipeline: PIPELINE,
     streams: &["requests", "impressions", "clicks", "sales"],
+    dimensions: &[],
     midnight: CORRECTED_DAY_MS.start * 1000,
     edges: &[-HOUR, -MINUTE, 0, 0, 5 * SECOND, HOUR, 2 * HOUR, 23 * HOUR, 24 * HOUR, 30 * 24 * HOUR],
     record,

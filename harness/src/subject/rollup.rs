@@ -1,6 +1,6 @@
-//! `group by`, `count` and `sum` over the model's rows.
+//! Joins, `group by` and aggregates over the model's rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Model, Row, Table, Type, Value};
 
@@ -19,6 +19,45 @@ pub fn grouped<'a, const KEY: usize, const MEASURES: usize>(
     let names = || columns.iter().map(|(name, _)| name.to_string());
     let rows = groups.into_iter().map(|(key, rows)| Row(names().zip(key.into_iter().chain(measures(&rows))).collect()));
     Table { columns: names().zip(columns.iter().map(|(_, kind)| *kind)).collect(), rows: rows.collect() }
+}
+
+/// One row, even of none.
+pub fn ungrouped<'a, const MEASURES: usize>(
+    columns: &[(&str, Type)],
+    rows: impl IntoIterator<Item = &'a Row>,
+    measures: impl Fn(&[&Row]) -> [Value; MEASURES],
+) -> Table {
+    let figures = measures(&Vec::from_iter(rows));
+    grouped(columns, [&Row::default()], |_| [], |_| figures.clone())
+}
+
+/// Each of `rows`, followed by the row of `dimension` that has its `key`, if any.
+pub fn left_join(rows: &[Row], dimension: &Table, key: &[&str]) -> Vec<Row> {
+    let joined = |row: &Row| {
+        let found = dimension.rows.iter().find(|other| key.iter().all(|column| other.get(column) == row.get(column)));
+        Row([&row.0[..], found.map_or(&[], |other| &other.0)].concat())
+    };
+    rows.iter().map(joined).collect()
+}
+
+pub fn only<'a>(rows: &[&'a Row], filter: impl Fn(&Row) -> bool) -> Vec<&'a Row> {
+    rows.iter().copied().filter(|row| filter(row)).collect()
+}
+
+fn values(rows: &[&Row], column: &str) -> BTreeSet<Value> {
+    rows.iter().map(|row| row.get(column)).filter(|value| *value != Value::Null).collect()
+}
+
+pub fn least(rows: &[&Row], column: &str) -> Value {
+    values(rows, column).pop_first().unwrap_or(Value::Null)
+}
+
+pub fn greatest(rows: &[&Row], column: &str) -> Value {
+    values(rows, column).pop_last().unwrap_or(Value::Null)
+}
+
+pub fn distinct(rows: &[&Row], column: &str) -> Value {
+    Value::Number(values(rows, column).len() as i128)
 }
 
 pub fn count(rows: &[&Row], filter: impl Fn(&Row) -> bool) -> Value {

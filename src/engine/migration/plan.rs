@@ -11,7 +11,7 @@ use crate::cluster::Layout;
 use crate::decode::{Fill, path_of};
 use crate::engine::core::date;
 use crate::engine::pieces::Shelf;
-use crate::engine::{definition, retention};
+use crate::engine::{definition, dimensions, retention};
 use crate::pipeline::{Column, Difference, Pipeline, Stream};
 use crate::store::{Action, Catalog, Definition};
 use crate::{Error, Result};
@@ -224,6 +224,9 @@ impl Migration {
                 plan.say("rollup", name, &effect).destroys = true;
             }
         }
+        for change in dimensions::redefine(&pipeline, catalog) {
+            change.loss.iter().for_each(|loss| plan.say("dimension", &change.name, loss).destroys = true);
+        }
         for outlet in &pipeline.outlets {
             let was = old.outlets.iter().find(|was| was.name == outlet.name);
             let signature = definition::outlet_signature(&pipeline, outlet);
@@ -262,6 +265,7 @@ impl Migration {
             let places = [format!("kafka/{stream}/"), format!("sender/{stream}/")];
             Arc::make_mut(&mut catalog.notes).retain(|name, _| !places.iter().any(|place| name.starts_with(place)));
         }
+        dimensions::redefine(&self.layout.pipeline, catalog).iter().for_each(|change| catalog.apply(&change.action));
         catalog.apply(&Action::Define(Arc::new(self.definition.clone())));
         Ok(())
     }

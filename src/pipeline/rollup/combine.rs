@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
+use super::OfValues;
 use super::select::{Function, Select, position_of};
 use crate::sql::{Dialect, as_checked};
 
@@ -14,6 +15,8 @@ pub enum Combine {
     Sum,
     /// A count, or a sum that is zero when it has no values.
     Tally,
+    Min,
+    Max,
     /// An average, a ratio or a count of distinct values.
     Never,
 }
@@ -59,6 +62,8 @@ impl Reader<'_> {
         match place.map(|place| self.select.aggregates[place].function) {
             Some(Function::Count) => Combine::Tally,
             Some(Function::Sum) => Combine::Sum,
+            Some(Function::Values(OfValues::Least)) => Combine::Min,
+            Some(Function::Values(OfValues::Greatest)) => Combine::Max,
             _ => Combine::Never,
         }
     }

@@ -17,6 +17,7 @@ pub struct Feed {
     pub(super) filter: Option<usize>,
     pub(super) keys: Vec<Expression>,
     pub(super) addends: Vec<Addend>,
+    pub(super) members: Vec<Member>,
 }
 
 /// A condition, asked only of the events that passed an earlier test.
@@ -34,6 +35,14 @@ pub(super) struct Addend {
     pub value: Option<(Expression, Half)>,
 }
 
+/// What the events that pass `test` put in a set.
+#[derive(Debug)]
+pub(super) struct Member {
+    pub set: usize,
+    pub test: Option<usize>,
+    pub value: Expression,
+}
+
 /// The part of a value that goes to a lane. A long decimal is split at 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Half {
@@ -49,6 +58,8 @@ pub struct Contribution {
     pub keys: Vec<ArrayRef>,
     /// The lanes that are not zero throughout, by ascending number.
     pub lanes: Vec<(usize, Lane)>,
+    /// For some sets, the values and the events that put theirs in; `None` for all that count. None of those is null.
+    pub values: Vec<(usize, ArrayRef, Option<BooleanBuffer>)>,
     /// Events on which an expression failed, with a cause that depends on that event alone.
     pub failures: Vec<(usize, String)>,
 }
@@ -89,19 +100,31 @@ impl Feed {
             }
         };
         let lanes = self.addends.iter().map(lane).collect();
+        let member = |Member { set, test, value }: &Member| {
+            let wanted = test.map(|test| &passed[test]);
+            let values = evaluate(value, wanted);
+            let present = NullBuffer::union(values.nulls(), wanted.cloned().map(NullBuffer::new).as_ref());
+            (*set, values, present.map(NullBuffer::into_inner))
+        };
+        let values = self.members.iter().map(member).collect();
 
-        let mut keep = kept.cloned();
-        if !failures.is_empty() {
-            // The sort is stable, so an event's cause is its first in the order of evaluation.
-            failures.sort_by_key(|(event, _)| *event);
-            failures.dedup_by_key(|(event, _)| *event);
-            let mut sound = BooleanBufferBuilder::new(events);
-            sound.append_buffer(&keep.unwrap_or_else(|| BooleanBuffer::new_set(events)));
-            failures.iter().for_each(|(event, _)| sound.set_bit(*event, false));
-            keep = Some(sound.finish());
-        }
-        Contribution { keep: keep.filter(|keep| keep.count_set_bits() < events), keys, lanes, failures }
+        // The sort is stable, so an event's cause is its first in the order of evaluation.
+        failures.sort_by_key(|(event, _)| *event);
+        failures.dedup_by_key(|(event, _)| *event);
+        let keep = without(kept.cloned(), &failures, events).filter(|keep| keep.count_set_bits() < events);
+        Contribution { keep, keys, lanes, values, failures }
     }
+}
+
+/// Takes those that failed out of `kept`, which is `None` for all of `rows`.
+pub(super) fn without(kept: Option<BooleanBuffer>, failures: &[(usize, String)], rows: usize) -> Option<BooleanBuffer> {
+    if failures.is_empty() {
+        return kept;
+    }
+    let mut sound = BooleanBufferBuilder::new(rows);
+    sound.append_buffer(&kept.unwrap_or_else(|| BooleanBuffer::new_set(rows)));
+    failures.iter().for_each(|(row, _)| sound.set_bit(*row, false));
+    Some(sound.finish())
 }
 
 /// The rows, of those that were `asked`, whose answer is true rather than false or null.

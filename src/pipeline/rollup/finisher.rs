@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, Re
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Decimal128Type, Schema, SchemaRef, i256};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::DataFusionError;
 
 use super::Rollup;
@@ -24,7 +25,7 @@ pub(super) struct Outputs {
     pub columns: Vec<Expression>,
 }
 
-/// An aggregate, by its lanes.
+/// An aggregate, by its lanes or its set.
 #[derive(Debug)]
 pub(super) enum Measure {
     Count(usize),
@@ -37,6 +38,15 @@ pub(super) enum Measure {
         total: Total,
         count: usize,
     },
+    Values(usize, OfValues),
+}
+
+/// What is asked of the values in a set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OfValues {
+    Least,
+    Greatest,
+    Distinct,
 }
 
 /// The lanes of a sum: `low + high * 2^64`, in units of `scale`.
@@ -53,11 +63,16 @@ impl Measure {
             Self::Count(count) => [Some(*count), None, None],
             Self::Sum { total, count } => [*count, Some(total.low), total.high],
             Self::Average { total, count } => [Some(*count), Some(total.low), total.high],
+            Self::Values(..) => [None; 3],
         };
         lanes.into_iter().flatten()
     }
 
-    fn read<'a>(&self, lane: impl Fn(usize) -> &'a [i128]) -> Result<ArrayRef, DataFusionError> {
+    fn read<'a>(
+        &self,
+        lane: impl Fn(usize) -> &'a [i128],
+        values: &mut impl Iterator<Item = ArrayRef>,
+    ) -> Result<ArrayRef, DataFusionError> {
         let sums = |total: &Total| {
             let high = total.high.map(&lane);
             lane(total.low).iter().enumerate().map(move |(group, &low)| match high {
@@ -75,6 +90,7 @@ impl Measure {
                 let sums = sums.as_primitive::<Decimal128Type>().values().iter().zip(lane(*count));
                 Ok(Arc::new(sums.map(|(&sum, &count)| average(sum, count, total.scale)).collect::<Float64Array>()))
             }
+            Self::Values(..) => values.next().ok_or_else(|| internal_datafusion_err!("a set's values were not read")),
         }
     }
 }
@@ -85,6 +101,8 @@ pub struct Finisher {
     pub keys: Vec<usize>,
     /// The lanes that they need, ascending.
     pub lanes: Vec<usize>,
+    /// What they ask of which sets.
+    pub values: Vec<(usize, OfValues)>,
     outputs: Arc<Outputs>,
     /// The keys and measures that the expressions read, ascending.
     inputs: Vec<usize>,
@@ -101,7 +119,12 @@ impl Finisher {
         let inputs: BTreeSet<usize> = expressions.flat_map(Expression::columns).collect();
         let measures = inputs.range(outputs.keys..).map(|input| &outputs.measures[input - outputs.keys]);
         let fields: Vec<_> = columns.iter().map(|&column| rollup.schema.fields()[column].clone()).collect();
+        let of_values = |measure: &Measure| match *measure {
+            Measure::Values(set, asked) => Some((set, asked)),
+            _ => None,
+        };
         Self {
+            values: measures.clone().filter_map(of_values).collect(),
             keys: inputs.range(..outputs.keys).copied().collect(),
             lanes: Vec::from_iter(measures.flat_map(Measure::lanes).collect::<BTreeSet<_>>()),
             outputs: outputs.clone(),
@@ -112,14 +135,15 @@ impl Finisher {
         }
     }
 
-    /// `keys` and `lanes` answer `self.keys` and `self.lanes`. `having` may leave groups out.
-    pub fn finish(&self, keys: Vec<ArrayRef>, lanes: Vec<Vec<i128>>, groups: usize) -> Result<RecordBatch> {
+    /// `arrays` answers `self.keys` and then `self.values`, and `lanes` `self.lanes`. `having` may leave groups out.
+    pub fn finish(&self, mut arrays: Vec<ArrayRef>, lanes: Vec<Vec<i128>>, groups: usize) -> Result<RecordBatch> {
         let outputs = &self.outputs;
         let failed = |cause: &str| Error::Query(format!("the rollup `{}` cannot be read: {cause}", outputs.rollup));
         let rank = |sorted: &[usize], number: usize| sorted.partition_point(|&other| other < number);
-        let mut inputs = keys;
+        let (mut of_sets, mut inputs) = (arrays.split_off(self.keys.len()).into_iter(), arrays);
         for input in &self.inputs[self.keys.len()..] {
-            let values = outputs.measures[input - outputs.keys].read(|lane| &lanes[rank(&self.lanes, lane)]);
+            let values =
+                outputs.measures[input - outputs.keys].read(|lane| &lanes[rank(&self.lanes, lane)], &mut of_sets);
             inputs.push(values.map_err(|error| failed(&Mistake::from(&error).message))?);
         }
         let evaluate = |expression: &Expression, name: &str, wanted: Option<&BooleanBuffer>| {

@@ -2,13 +2,14 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
 use indexmap::IndexSet;
 
-use super::feed::{Addend, Feed, Half, Test};
+use super::feed::{Addend, Feed, Half, Member, Test};
 use super::finisher::{Measure, Total};
+use super::plan::stored_type;
 use super::select::{Aggregate, Function, Select, position, position_of, positional, substitute};
 use super::{Input, RollupSource};
 use crate::pipeline::{Origin, Pipeline};
@@ -16,6 +17,8 @@ use crate::sql::{Dialect, Expression};
 
 /// Decimals of more digits may not be below 2^64, and take two lanes.
 const NARROW_DIGITS: u8 = 18;
+/// A set's number is stored in one byte.
+const MOST_SETS: usize = 250;
 
 /// The events of one stream, as the rollup sees them.
 struct Variant {
@@ -42,6 +45,8 @@ pub struct Layout<'a> {
     variants: Vec<Variant>,
     /// For each lane, the term of each variant; `None` adds nothing. Equal lanes are one.
     lanes: IndexSet<Vec<Option<Term>>>,
+    /// The same for each set, with the type of its values.
+    sets: IndexSet<(DataType, Vec<Option<Term>>)>,
 }
 
 impl Variant {
@@ -83,7 +88,8 @@ impl Variant {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(select: &'a Select, keys: &[Expr], pipeline: &'a Pipeline) -> Result<Self> {
+    /// Of the events that pass `filter`, grouped by `keys`.
+    pub fn new(select: &'a Select, filter: &[Expr], keys: &[Expr], pipeline: &'a Pipeline) -> Result<Self> {
         let candidates = match select.source {
             RollupSource::Stream(stream) => {
                 let own: Vec<_> =
@@ -102,23 +108,26 @@ impl<'a> Layout<'a> {
         let dialect = &pipeline.dialect;
         // A constant that is wrong for every stream is an error of the SQL.
         let aggregates = select.aggregates.iter().flat_map(|call| call.filter.iter().chain([&call.argument]));
-        for expr in aggregates.chain(keys).chain(&select.filter) {
+        for expr in aggregates.chain(keys).chain(filter) {
             dialect.simplify(expr.clone(), &select.rows)?;
         }
         let mut variants = Vec::new();
         for variant in candidates {
-            if let Some(filter) = variant.conditions(select.filter.as_slice(), dialect)? {
+            if let Some(filter) = variant.conditions(filter, dialect)? {
                 let keys = keys.iter().map(|key| variant.specialise(key, dialect)).collect::<Result<_>>()?;
                 variants.push(Variant { filter, keys, ..variant });
             }
         }
         let lanes = IndexSet::from([vec![Some(Term::default()); variants.len()]]);
-        Ok(Self { select, dialect, variants, lanes })
+        Ok(Self { select, dialect, variants, lanes, sets: IndexSet::new() })
     }
 
     /// With `or_zero`, a sum of no values is zero.
     pub fn measure(&mut self, aggregate: &Aggregate, or_zero: bool) -> Result<Measure> {
         let Aggregate { function, argument, filter } = aggregate;
+        if let Function::Values(asked) = *function {
+            return Ok(Measure::Values(self.set(filter.as_slice(), argument)?, asked));
+        }
         let present: Vec<_> = filter.iter().cloned().chain([argument.clone().is_not_null()]).collect();
         if *function == Function::Count {
             return Ok(Measure::Count(self.lane(&present, None)?));
@@ -153,6 +162,27 @@ impl<'a> Layout<'a> {
         Ok(self.lanes.insert_full(terms).0)
     }
 
+    fn set(&mut self, conditions: &[Expr], value: &Expr) -> Result<usize> {
+        let kind = stored_type(&value.get_type(&self.select.rows)?, self.dialect)?;
+        let value = value.clone().cast_to(&kind, &self.select.rows)?;
+        let term = |variant: &Variant| {
+            let Some(conditions) = variant.conditions(conditions, self.dialect)? else { return Ok(None) };
+            Ok(match variant.specialise(&value, self.dialect)? {
+                Expr::Literal(constant, _) if constant.is_null() => None,
+                value => Some(Term { conditions, value: Some((value, Half::Whole)) }),
+            })
+        };
+        let terms = self.variants.iter().map(term).collect::<Result<_>>()?;
+        match self.sets.insert_full((kind, terms)).0 {
+            MOST_SETS.. => plan_err!("a rollup can take min, max or count(distinct) of {MOST_SETS} values: split it"),
+            set => Ok(set),
+        }
+    }
+
+    pub fn set_types(&self) -> Vec<DataType> {
+        self.sets.iter().map(|(kind, _)| kind.clone()).collect()
+    }
+
     pub fn lanes(&self) -> usize {
         self.lanes.len()
     }
@@ -162,9 +192,15 @@ impl<'a> Layout<'a> {
         self.lanes.iter().enumerate().filter_map(move |(lane, terms)| Some((lane, terms[variant].as_ref()?)))
     }
 
+    /// The sets in which a variant puts values, with its terms.
+    fn members(&self, variant: usize) -> impl Iterator<Item = (usize, &Term)> {
+        self.sets.iter().enumerate().filter_map(move |(set, (_, terms))| Some((set, terms[variant].as_ref()?)))
+    }
+
     fn expressions(&self, index: usize) -> impl Iterator<Item = &Expr> {
         let terms = self
             .terms(index)
+            .chain(self.members(index))
             .flat_map(|(_, term)| term.conditions.iter().chain(term.value.iter().map(|value| &value.0)));
         self.variants[index].filter.iter().chain(&self.variants[index].keys).chain(terms)
     }
@@ -203,6 +239,11 @@ impl<'a> Layout<'a> {
                 term.value.as_ref().map(|(value, half)| compile(value).map(|value| (value, *half))).transpose()?;
             addends.push(Addend { lane, test: chain(filter, &term.conditions), value });
         }
+        let mut members = Vec::new();
+        for (set, term) in self.members(index) {
+            let Some((value, _)) = &term.value else { continue };
+            members.push(Member { set, test: chain(filter, &term.conditions), value: compile(value)? });
+        }
         let tests = tests.into_iter().map(|(after, condition)| Ok(Test { after, condition: compile(&condition)? }));
         Ok(Feed {
             stream: variant.stream,
@@ -211,6 +252,7 @@ impl<'a> Layout<'a> {
             filter,
             keys: variant.keys.iter().map(compile).collect::<Result<_>>()?,
             addends,
+            members,
         })
     }
 }

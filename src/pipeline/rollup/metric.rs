@@ -88,6 +88,8 @@ fn combined(column: &str, how: Combine) -> String {
     match how {
         Combine::Sum => call("sum"),
         Combine::Tally => format!("coalesce({}, 0)", call("sum")),
+        Combine::Min => call("min"),
+        Combine::Max => call("max"),
         // For these there is only one row to choose from.
         Combine::Group | Combine::Never => call("max"),
     }

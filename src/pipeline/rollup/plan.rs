@@ -10,7 +10,8 @@ use indexmap::IndexSet;
 
 use super::Rollup;
 use super::combine::combines;
-use super::finisher::Outputs;
+use super::finisher::{Measure, OfValues, Outputs};
+use super::join::Grain;
 use super::lanes::Layout;
 use super::select::{Function, Select, position, position_of, positional, substitute};
 use crate::pipeline::Pipeline;
@@ -24,27 +25,34 @@ pub fn plan(name: &str, sql: &str, pipeline: &Pipeline) -> Result<Rollup> {
         return plan_err!("a rollup can have at most {MAX_COLUMNS} columns");
     }
     let stored = |expr: &Expr, schema| expr.clone().cast_to(&stored_type(&expr.get_type(schema)?, dialect)?, schema);
-    let keys = select.keys.iter().map(|key| stored(key, &select.rows)).collect::<Result<Vec<_>>>()?;
-    let key_types = keys.iter().map(|key| key.get_type(&select.rows)).collect::<Result<Vec<_>>>()?;
+    let keys = select.keys.iter().map(|key| stored(key, &select.joined)).collect::<Result<Vec<_>>>()?;
+    let types_of = |keys: &[Expr]| keys.iter().map(|key| key.get_type(&select.joined)).collect::<Result<Vec<_>>>();
+    let (key_types, grain) = (types_of(&keys)?, Grain::new(&select, &keys, pipeline)?);
+    let mut times = keys.iter().zip(&key_types).filter(|(_, kind)| kind.is_temporal());
+    let retained_by = times.find_map(|(key, _)| grain.keys.iter().position(|stored| stored == key));
 
     let mut readings = Readings { select: &select, dialect, aggregates: IndexSet::new() };
     let columns = select.columns.iter().map(|(_, expr)| readings.rewrite(stored(expr, &select.groups)?));
     let columns = columns.collect::<Result<Vec<_>>>()?;
     let having = select.having.clone().map(|having| readings.rewrite(having)).transpose()?;
 
-    let mut layout = Layout::new(&select, &keys, pipeline)?;
+    let mut layout = Layout::new(&select, grain.filter.as_slice(), &grain.keys, pipeline)?;
     let (mut measures, mut types) = (Vec::new(), key_types.clone());
+    let mut planned: Vec<_> = (0..keys.len()).map(|key| select.groups.field(key).data_type()).collect();
     for (index, or_zero) in readings.aggregates {
-        measures.push(layout.measure(&select.aggregates[index], or_zero)?);
-        types.push(select.groups.field(keys.len() + index).data_type().clone());
+        let kind = select.groups.field(keys.len() + index).data_type();
+        let measure = layout.measure(&select.aggregates[index], or_zero)?;
+        types.push(match measure {
+            Measure::Values(set, OfValues::Least | OfValues::Greatest) => layout.set_types().swap_remove(set),
+            _ => kind.clone(),
+        });
+        planned.push(kind);
+        measures.push(measure);
     }
     let groups = positional(types.into_iter().map(|data_type| (data_type, true)))?;
     let compile = |expr: &Expr| {
-        // The expression was planned for the keys' types before they were made fit to store.
-        let expr = substitute(expr, |index| match index < keys.len() {
-            true => position(index).cast_to(select.groups.field(index).data_type(), &groups),
-            false => Ok(position(index)),
-        })?;
+        // The expression was planned for the types of keys and values before they were made fit to store.
+        let expr = substitute(expr, |index| position(index).cast_to(planned[index], &groups))?;
         Expression::new(&dialect.simplify(expr, &groups)?, &groups, dialect)
     };
     let fields = select
@@ -71,7 +79,11 @@ pub fn plan(name: &str, sql: &str, pipeline: &Pipeline) -> Result<Rollup> {
         key_types,
         combines: combines(&select, dialect),
         metrics: Vec::new(),
+        stored_types: types_of(&grain.keys)?,
+        joins: grain.joins,
+        retained_by,
         lanes: layout.lanes(),
+        sets: layout.set_types(),
         nth_limit: layout.nth_limit(),
         feeds: layout.feeds()?,
         retention: None,
@@ -80,7 +92,7 @@ pub fn plan(name: &str, sql: &str, pipeline: &Pipeline) -> Result<Rollup> {
 }
 
 /// The type in which a rollup keeps and shows values of `data_type`.
-fn stored_type(data_type: &DataType, dialect: &Dialect) -> Result<DataType> {
+pub fn stored_type(data_type: &DataType, dialect: &Dialect) -> Result<DataType> {
     Ok(match data_type {
         DataType::Boolean | DataType::Decimal128(..) => data_type.clone(),
         DataType::Date32 | DataType::Date64 => DataType::Date32,

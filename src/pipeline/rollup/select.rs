@@ -10,15 +10,19 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, TableSource};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use super::RollupSource;
+use super::join::{Join, reads_from};
+use super::{OfValues, RollupSource};
 use crate::pipeline::Pipeline;
 use crate::sql::{require_deterministic, unknown};
 
 /// The clauses, analyzed. Their columns are named by `position`.
 pub struct Select {
     pub source: RollupSource,
-    /// The source's columns, which `filter`, `keys` and `aggregates` read.
+    /// The source's columns, which `aggregates` read.
     pub rows: DFSchemaRef,
+    pub joins: Vec<Join>,
+    /// Those and then the columns of each of `joins`, which `filter` and `keys` read.
+    pub joined: DFSchemaRef,
     pub filter: Option<Expr>,
     pub keys: Vec<Expr>,
     pub aggregates: Vec<Aggregate>,
@@ -33,6 +37,7 @@ pub enum Function {
     Count,
     Sum,
     Average,
+    Values(OfValues),
 }
 
 pub struct Aggregate {
@@ -72,7 +77,11 @@ impl Select {
         let statement = pipeline.dialect.parse(sql)?;
         check_clauses(&statement)?;
         let table = |name: TableReference| {
-            Ok(Arc::new(LogicalTableSource::new(find_source(&name, pipeline)?.1)) as Arc<dyn TableSource>)
+            let schema = match pipeline.dimension(&name.to_string()) {
+                Ok(dimension) => Arc::clone(pipeline.dimensions[dimension].schema()),
+                Err(_) => find_source(&name, pipeline)?.1,
+            };
+            Ok(Arc::new(LogicalTableSource::new(schema)) as Arc<dyn TableSource>)
         };
         let plan = pipeline.dialect.analyze(pipeline.dialect.plan(statement, &table)?)?;
 
@@ -80,10 +89,13 @@ impl Select {
         let (having, below) = split_filter(&projection.input);
         let LogicalPlan::Aggregate(grouping) = below else { return refuse(below) };
         let (filter, mut below) = split_filter(&grouping.input);
-        if let LogicalPlan::SubqueryAlias(alias) = below {
-            below = &alias.input;
+        let mut joins = Vec::new();
+        while let LogicalPlan::Join(join) = below {
+            joins.insert(0, Join::new(join, pipeline)?);
+            below = &join.left;
         }
-        let LogicalPlan::TableScan(scan) = below else { return refuse(below) };
+        let LogicalPlan::TableScan(scan) = without_alias(below) else { return refuse(below) };
+        let own = below.schema().fields().len();
 
         let (rows, groups) = (grouping.input.schema(), &grouping.schema);
         let by_position =
@@ -91,10 +103,12 @@ impl Select {
         let columns = plan.schema().fields().iter().zip(&projection.expr);
         Ok(Self {
             source: find_source(&scan.table_name, pipeline)?.0,
-            rows: by_position(rows)?,
+            rows: by_position(below.schema())?,
+            joins,
+            joined: by_position(rows)?,
             filter: filter.map(|filter| scalar(filter, rows)).transpose()?,
             keys: grouping.group_expr.iter().map(|key| scalar(key, rows)).collect::<Result<_>>()?,
-            aggregates: grouping.aggr_expr.iter().map(|call| aggregate(call, rows)).collect::<Result<_>>()?,
+            aggregates: grouping.aggr_expr.iter().map(|call| aggregate(call, rows, own)).collect::<Result<_>>()?,
             groups: by_position(groups)?,
             having: having.map(|having| scalar(having, groups)).transpose()?,
             columns: columns
@@ -109,7 +123,12 @@ fn find_source(name: &TableReference, pipeline: &Pipeline) -> Result<(RollupSour
     let names: Vec<_> = streams.chain(pipeline.sessions.iter().map(|session| session.events_table())).collect();
     let name = name.to_string();
     let index = names.iter().position(|known| *known == name).ok_or_else(|| {
-        plan_datafusion_err!("{}", unknown("stream or table of events", &name, names.iter().map(String::as_str)))
+        if pipeline.dimension(&name).is_ok() {
+            return plan_datafusion_err!("`{name}` is a dimension: select from a stream or events, and left join it");
+        }
+        let dimensions = pipeline.dimensions.iter().map(|dimension| dimension.name());
+        let known = names.iter().map(String::as_str).chain(dimensions);
+        plan_datafusion_err!("{}", unknown("stream, dimension or table of events", &name, known))
     })?;
     Ok(match index.checked_sub(pipeline.streams.len()) {
         None => (RollupSource::Stream(index), pipeline.streams[index].schema.clone()),
@@ -132,8 +151,8 @@ fn check_clauses(statement: &Statement) -> Result<()> {
     let is_subquery = |from: &ast::TableWithJoins| !matches!(from.relation, ast::TableFactor::Table { .. });
     if query.with.is_some() || select.from.iter().any(is_subquery) {
         plan_err!("a rollup cannot read a subquery or `with`: write its expressions in place, or as computed columns")
-    } else if select.from.len() > 1 || select.from.iter().any(|from| !from.joins.is_empty()) {
-        plan_err!("a rollup cannot `join`: put the streams in a session and read its events, or join in a query")
+    } else if select.from.len() > 1 {
+        plan_err!("a rollup cannot `join` by a comma: write left join DIMENSION on …, or put streams in a session")
     } else if query.order_by.is_some() {
         plan_err!("a rollup has no `order` of rows: put order by in the query that reads it")
     } else if query.limit_clause.is_some() || query.fetch.is_some() {
@@ -152,6 +171,13 @@ fn refuse<T>(plan: &LogicalPlan) -> Result<T> {
     plan_err!("a rollup has the form: select columns and aggregates from a stream or events [where …] group by all")
 }
 
+pub fn without_alias(plan: &LogicalPlan) -> &LogicalPlan {
+    match plan {
+        LogicalPlan::SubqueryAlias(alias) => &alias.input,
+        other => other,
+    }
+}
+
 fn split_filter(plan: &LogicalPlan) -> (Option<&Expr>, &LogicalPlan) {
     match plan {
         LogicalPlan::Filter(filter) => (Some(&filter.predicate), &filter.input),
@@ -160,7 +186,7 @@ fn split_filter(plan: &LogicalPlan) -> (Option<&Expr>, &LogicalPlan) {
 }
 
 /// Checks an expression over `schema`, and names its columns by position.
-fn scalar(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
+pub fn scalar(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
     require_deterministic(expr)?;
     let by_position = expr.clone().transform_up(|expr| match expr {
         Expr::Column(column) => Ok(Transformed::yes(position(schema.index_of_column(&column)?))),
@@ -173,27 +199,31 @@ fn scalar(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(by_position?.data)
 }
 
-fn aggregate(expr: &Expr, rows: &DFSchema) -> Result<Aggregate> {
+/// The first `own` of `rows` are the source's.
+fn aggregate(expr: &Expr, rows: &DFSchema, own: usize) -> Result<Aggregate> {
     let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
         return plan_err!("{expr} is not an aggregate");
     };
     let name = call.func.name();
     let function = match name {
+        "min" => Function::Values(OfValues::Least),
+        "max" => Function::Values(OfValues::Greatest),
+        "count" if call.params.distinct => Function::Values(OfValues::Distinct),
         _ if call.params.distinct => {
-            return plan_err!("`distinct` is not supported yet in a rollup: group by the value, and count in a query");
+            return plan_err!("a rollup can only count `distinct` values: group by them, and take {name} in a query");
         }
         "count" => Function::Count,
         "sum" => Function::Sum,
         "avg" => Function::Average,
-        "min" | "max" => {
+        _ => {
             return plan_err!(
-                "`{name}` is not supported yet in a rollup: group by the value, and take {name} in a query"
+                "`{name}` cannot be kept exact: build it from count, sum, avg, min and max, or use it in a query"
             );
         }
-        _ => return plan_err!("`{name}` cannot be kept exact: build it from count, sum and avg, or use it in a query"),
     };
     let [argument] = call.params.args.as_slice() else { return plan_err!("`{name}` takes one value") };
-    if function != Function::Count && !matches!(argument.get_type(rows)?, DataType::Int64 | DataType::Decimal128(..)) {
+    let adds = matches!(function, Function::Sum | Function::Average);
+    if adds && !matches!(argument.get_type(rows)?, DataType::Int64 | DataType::Decimal128(..)) {
         return plan_err!(
             "`{name}` of {} values cannot be kept exact: cast them to decimal, as in {name}(cast(x as decimal(18,6)))",
             if argument.get_type(rows)?.is_floating() { "float" } else { "these" }
@@ -201,5 +231,12 @@ fn aggregate(expr: &Expr, rows: &DFSchema) -> Result<Aggregate> {
     }
     let filter =
         call.params.filter.map(|filter| scalar(&filter.cast_to(&DataType::Boolean, rows)?, rows)).transpose()?;
-    Ok(Aggregate { function, argument: scalar(argument, rows)?, filter })
+    let argument = scalar(argument, rows)?;
+    if filter.iter().chain([&argument]).any(|expr| reads_from(expr, own)) {
+        return plan_err!(
+            "`{name}` cannot read a dimension's attribute, which may change: group by the attribute, and compute with \
+             it outside the aggregate, as in c.rate * sum(cost), or in a query"
+        );
+    }
+    Ok(Aggregate { function, argument, filter })
 }

@@ -133,8 +133,8 @@ fn what_cannot_be_kept_exact_is_refused_on_its_line() {
         ("count(*) from clicks limit 1", "`limit`"),
         ("count(*) from clicks group by rollup (listing)", "grouping sets"),
         ("sum(count(*)) over () from clicks", "a window"),
-        ("min(cost) from clicks", "not supported yet"),
-        ("count(distinct cost) from clicks", "not supported yet"),
+        ("sum(distinct cost) from clicks", "only count `distinct`"),
+        ("count(distinct cost, listing) from clicks", "one value"),
         ("median(cost) from clicks", "cannot be kept exact"),
         ("sum(cots) from clicks", "did you mean `cost`"),
         ("count(*) from ad_event", "did you mean `ad_events`"),
@@ -152,6 +152,38 @@ fn what_cannot_be_kept_exact_is_refused_on_its_line() {
         ("delete from clicks", "one `select`"),
     ] {
         assert!(parse(sql, "").unwrap_err().to_string().contains(message), "{sql}");
+    }
+}
+
+#[test]
+fn aggregates_of_one_value_share_a_set() {
+    let rollup = rollup(
+        "select listing, min(cost), max(cost), count(distinct cost), max(ts), min(cost) filter (where cost > 0)
+         from clicks group by all",
+    );
+    assert_eq!((rollup.lanes, rollup.sets.len(), rollup.stored_types.len()), (1, 3, 1));
+}
+
+#[test]
+fn a_join_keeps_the_key_in_the_grain_and_refuses_what_attributes_would_make_wrong() {
+    let more = "[dimension.items]\nkey = 'item'\ncolumns = { item = 'int', brand = 'text', rate = 'int' }";
+    let parse = |sql: &str| parse(&format!("select {sql}"), more);
+    let joined = "from clicks left join items on listing = item";
+    let rollup =
+        parse(&format!("brand, ts::date, rate * sum(cost) {joined} where cost > rate group by 1, 2, rate")).unwrap();
+    assert_eq!(rollup.stored_types, [DataType::Int64, DataType::Date32, DataType::Int64]);
+    assert_eq!((&rollup.joins.unwrap().path, rollup.retained_by), (&Some(vec![(0, 1)]), Some(1)));
+    for (sql, message) in [
+        (format!("sum(cost * rate) {joined}"), "outside the aggregate"),
+        (format!("count(*) filter (where brand = 'a') {joined}"), "outside the aggregate"),
+        (format!("count(*) {joined} and rate > 0"), "by its whole key"),
+        ("count(*) from clicks left join items on listing = rate".into(), "items.item = …"),
+        ("count(*) from clicks left join items on cost / 2 = item".into(), "cast(… as int)"),
+        ("count(*) from clicks join items on listing = item".into(), "write `left join items`"),
+        ("count(*) from items".into(), "is a dimension"),
+    ] {
+        let found = parse(&sql).unwrap_err().to_string();
+        assert!(found.contains(message), "{sql}: {found}");
     }
 }
 

@@ -107,7 +107,7 @@ impl Lifter<'_> {
     fn take_values(&mut self, column: usize, values: &[Expr]) -> Option<()> {
         let values = values.iter().map(|value| self.constant(value, column)).collect::<Option<Vec<_>>>()?;
         self.comparisons.push((column, Comparison::among(&values)?));
-        if self.rollup.key_of_column[column] == Some(0) {
+        if self.rollup.indexed_column() == Some(column) {
             self.first = Some(pushdown::distinct(values));
         }
         Some(())

@@ -67,6 +67,8 @@ impl Model {
                 ..Self::rows(stream.name.clone(), "stream", &stream.schema, time)
             });
         }
+        let dimensions = pipeline.dimensions.iter();
+        models.extend(dimensions.map(|it| Self::rows(it.name().to_owned(), "dimension", it.schema(), None)));
         models
     }
 

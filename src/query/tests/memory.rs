@@ -134,6 +134,18 @@ impl Source for Memory {
         self.groups(rollup).into_iter().map(finish).collect()
     }
 
+    fn dimension(&self, _: usize, _: &[usize], _: Option<(usize, &[ScalarValue])>) -> Vec<Part> {
+        Vec::new()
+    }
+
+    fn dimension_rows(&self, _: usize) -> u64 {
+        0
+    }
+
+    fn attributes(&self, _: usize) -> Result<crate::query::Attributes, Error> {
+        Err(Error::NotFound("there is no dimension".to_owned()))
+    }
+
     fn system_tables(&self) -> Vec<(&'static str, SchemaRef)> {
         let schema = Arc::new(Schema::new(vec![Field::new("n", DataType::Int64, true)]));
         vec![("damaged", schema.clone()), ("endless", schema)]

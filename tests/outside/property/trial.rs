@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::Value as Json;
 use trueup_harness::Result;
 use trueup_harness::launcher::{Receipt, files_under};
-use trueup_harness::model::Model;
+use trueup_harness::model::{Edit, Model};
 use trueup_harness::subject::{Author, Copies, Event, Subject, one_of};
 
 use crate::feeds::Sum;
@@ -22,6 +22,7 @@ enum Step {
     Correct,
     CorrectAgain,
     Preview,
+    Edit,
     Undo,
     Checkpoint,
     Kill,
@@ -43,6 +44,9 @@ const STEPS: [(Step, usize); 10] = [
     (Step::DeleteCache, 1),
     (Step::DamageCache, 1),
 ];
+
+/// For each of a subject's dimensions.
+const EDITS: usize = 3;
 
 /// Processes, and workers in each.
 const SHAPES: [[&str; 2]; 5] = [["1", "1"], ["1", "2"], ["1", "3"], ["2", "2"], ["3", "1"]];
@@ -89,9 +93,11 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Declares a feed of every table, each of which must then sum to its table after every step.
+    /// Declares a feed of every table that can have one, each of which must then sum to its table after every step.
     pub fn with_feeds(mut self) -> Self {
-        self.feeds = self.subject.tables(&self.model).into_keys().map(|name| (name, Sum::default())).collect();
+        let tables = self.subject.tables(&self.model).into_keys();
+        let followed = tables.filter(|name| !self.subject.dimensions.contains(&name.as_str()));
+        self.feeds = followed.map(|name| (name, Sum::default())).collect();
         let declared: String = self.feeds.iter().map(|(name, _)| format!("\n[feed.{name}]")).collect();
         self.server.write("pipeline.toml", self.subject.pipeline.to_owned() + &declared);
         self
@@ -99,6 +105,7 @@ impl<'a> Trial<'a> {
 
     pub fn run(mut self) {
         let mut steps: Vec<Step> = STEPS.iter().flat_map(|&(step, times)| vec![step; times]).collect();
+        steps.extend(vec![Step::Edit; EDITS * self.subject.dimensions.len()]);
         steps.shuffle(&mut self.rng);
         self.reshape();
         // The opening gives every later step something to work on.
@@ -136,6 +143,7 @@ impl<'a> Trial<'a> {
                 let command = self.deliver().command();
                 self.run_beside_live_rows(&format!("{command} --preview"));
             }
+            Step::Edit => (0..3).for_each(|_| self.edit()),
             Step::Undo => self.undo(),
             Step::Checkpoint => drop(self.run_beside_live_rows("checkpoint")),
             Step::Kill => self.server.restart().must(),
@@ -160,6 +168,21 @@ impl<'a> Trial<'a> {
                 self.server.restart().must();
             }
         }
+    }
+
+    fn edit(&mut self) {
+        let dimension = one_of(&mut self.rng, self.subject.dimensions);
+        let edits = [
+            (Edit::Whole, "", 60),
+            (Edit::Upsert, " --upsert", 4),
+            (Edit::Upsert, " --upsert", 30),
+            (Edit::Delete, " --delete", 6),
+        ];
+        let (edit, flag, most) = one_of(&mut self.rng, &edits);
+        let count = self.rng.random_range(1..most);
+        let records = self.model.edit(dimension, edit, self.subject.rows(&mut self.rng, dimension, count)).must();
+        self.server.write("rows.jsonl", lines(&records));
+        self.run_beside_live_rows(&format!("load {dimension}=rows.jsonl{flag}"));
     }
 
     fn reshape(&mut self) {

@@ -1,0 +1,93 @@
+//! Rollups, queries, feeds and tenants under the current attributes.
+
+use serde_json::{Value as Json, json};
+
+use super::{SHOPS, TAKINGS, load, pipeline, trade};
+use crate::feeds::Sum;
+use crate::shop::order;
+use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, failure, lines};
+
+#[test]
+fn all_history_follows_at_once_and_unknown_keys_count() {
+    let mut server = Trueup::serve(&pipeline("[feed.town_daily]"), TWO_PROCESSES);
+    let mut sum = Sum::default();
+    trade(&server);
+    assert_eq!(server.rows(TAKINGS), json!([[null, 321]]));
+    sum.check(server.client(), "town_daily");
+    for (flags, rows, takings, in_ulm) in [
+        ("", "1,Ulm\n2,Ulm", json!([["Ulm", 21], [null, 300]]), json!([[21, 2]])),
+        ("--upsert", "2,Kiel\n3,Ulm", json!([["Kiel", 20], ["Ulm", 301]]), json!([[1, 1], [300, 1]])),
+        ("--delete", "1,", json!([["Kiel", 20], ["Ulm", 300], [null, 1]]), json!([[300, 1]])),
+    ] {
+        load(&server, flags, rows);
+        for _ in 0..2 {
+            assert_eq!(server.rows(TAKINGS), takings);
+            assert_eq!(server.rows("select cents, visits from town_daily where town = 'Ulm' order by day"), in_ulm);
+            sum.check(server.client(), "town_daily");
+            server.restart().must();
+        }
+    }
+
+    server.write("orders.jsonl", lines(&[order(11, "c", 7)]));
+    let preview = server.run("correct --force --day 2025-01-11 orders.jsonl --preview", &[]);
+    let change = &preview["changes"][0]["rollups"][1];
+    assert_eq!(change["movers"], json!([{ "value": "Ulm", "before": ["300", "1"], "after": ["7", "1"] }]));
+    assert_eq!(change["after"], json!(["28", "3"]));
+}
+
+#[test]
+fn a_query_that_joins_by_the_key_looks_rows_up() {
+    let server = Trueup::serve(&pipeline(""), &[]);
+    trade(&server);
+    load(&server, "", "1,Ulm\n2,Kiel\n4,Bonn");
+    for (join, rows, scans) in [
+        ("left join shops s on s.shop = d.shop", json!([[1, "Ulm"], [20, "Kiel"], [300, null]]), false),
+        ("left join shops using (shop) where d.shop = 2", json!([[20, "Kiel"]]), false),
+        ("join shops s on d.shop + 1 = s.shop and town < 'C'", json!([[300, "Bonn"]]), false),
+        ("join shops s on d.shop = s.shop", json!([[1, "Ulm"], [20, "Kiel"]]), false),
+        ("left join shops s on d.shop = s.shop and town = 'Ulm'", json!([[1, "Ulm"], [20, null], [300, null]]), true),
+        ("right join shops s using (shop)", json!([[1, "Ulm"], [20, "Kiel"], [null, "Bonn"]]), true),
+    ] {
+        let query = format!("select cents, town from shop_daily d {join} order by cents");
+        assert_eq!(server.rows(&query), rows, "{join}");
+        assert_eq!(server.rows(&format!("explain {query}")).to_string().contains("TableScan: shops"), scans, "{join}");
+    }
+}
+
+#[test]
+fn a_tenant_may_be_an_attribute() {
+    let server = Trueup::serve(&pipeline(""), &[]);
+    trade(&server);
+    load(&server, "", "1,Ulm\n2,Kiel\n3,Ulm");
+    let client = server.client();
+    let token = |name: &str, column: &str, value: &str| json!({ "name": name, "roles": ["read"], "tenant": { "column": column, "value": value } });
+    let tokens = [json!({ "name": "boss", "roles": ["admin"] }), token("ulm", "town", "Ulm"), token("a", "visit", "a")];
+    let made: Json = client.call(client.post("/v1/tokens").json(&json!({ "tokens": tokens }))).must();
+    let ask = |token: usize, sql: &str| {
+        let request = client.post("/v1/sql").bearer_auth(made["tokens"][token]["secret"].as_str().unwrap());
+        client.call::<Json>(request.json(&json!({ "sql": sql }))).map(|answer| answer["rows"].clone())
+    };
+    assert_eq!(ask(1, TAKINGS).must(), json!([["Ulm", 301]]));
+    assert_eq!(ask(1, SHOPS).must(), json!([[1, "Ulm"], [3, "Ulm"]]));
+    assert_eq!(ask(1, "select count(*) from shops where shop = 2").must(), json!([[0]]));
+    let joined = "select s.shop, town from (values (1), (2)) as v(n) left join shops s on s.shop = n order by n";
+    assert_eq!(ask(1, joined).must(), json!([[1, "Ulm"], [null, null]]));
+    assert_mentions(&failure(ask(2, "select * from visits left join shops using (shop)")).1, &["unknown table"]);
+}
+
+#[test]
+fn an_attribute_on_which_an_expression_fails_stops_only_that_rollups_reads() {
+    let more = r#"
+        [rollup.codes]
+        sql = "select cast(town as int) as code, count(*) as n from visits left join shops using (shop) group by all"
+        [feed.codes]
+    "#;
+    let (server, mut sum) = (Trueup::serve(&pipeline(more), &[]), Sum::default());
+    trade(&server);
+    sum.check(server.client(), "codes");
+    load(&server, "", "1,Ulm\n2,7");
+    assert_mentions(&failure(server.client().sql("select * from codes")).1, &["`codes`", "Ulm", "attribute"]);
+    load(&server, "", "1,7");
+    assert_eq!(server.rows("select * from codes order by 1"), json!([[7, 2], [null, 1]]));
+    sum.check(server.client(), "codes");
+}
