@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::{SHOPS, TAKINGS, load, pipeline, trade};
 use crate::feeds::Sum;
 use crate::shop::order;
-use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, failure, lines};
+use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, failure, lines};
 
 #[test]
 fn all_history_follows_at_once_and_unknown_keys_count() {
@@ -33,6 +33,51 @@ fn all_history_follows_at_once_and_unknown_keys_count() {
     let change = &preview["changes"][0]["rollups"][1];
     assert_eq!(change["movers"], json!([{ "value": "Ulm", "before": ["300", "1"], "after": ["7", "1"] }]));
     assert_eq!(change["after"], json!(["28", "3"]));
+}
+
+#[test]
+fn a_replica_has_each_epochs_attributes() {
+    let leader = Trueup::serve(&pipeline("delete_missing = true"), &[]);
+    trade(&leader);
+    load(&leader, "", "1,Ulm");
+    let mut replica = Trueup::new(&pipeline(""));
+    replica.set_data(leader.data());
+    replica.start(&["--replica"]).must();
+    for (flags, rows) in [("--upsert", "2,Kiel"), ("", "2,Bonn\n3,Jena"), ("--delete", "3,")] {
+        let epoch = load(&leader, flags, rows)["epoch"].as_u64().unwrap();
+        leader.run("checkpoint", &[]);
+        eventually("the replica to catch up", || replica.client().sql("select 1").must().epoch >= epoch);
+        assert_eq!((replica.rows(SHOPS), replica.rows(TAKINGS)), (leader.rows(SHOPS), leader.rows(TAKINGS)));
+    }
+    assert_mentions(&replica.refusal("load", &[leader.path("shops.csv").to_str().unwrap()]), &["replica"]);
+}
+
+#[test]
+fn apply_adds_a_dimension_and_its_rollup_and_keeps_the_feed_through_a_new_column() {
+    let (mut server, mut sum) = (Trueup::serve(crate::shop::PIPELINE, &[]), Sum::default());
+    trade(&server);
+    let with_feed = pipeline("[feed.town_daily]");
+    server.write("pipeline.toml", &with_feed);
+    server.run("apply pipeline.toml", &[]);
+    load(&server, "", "1,Ulm\n2,Kiel");
+    sum.check(server.client(), "town_daily");
+
+    server.write("pipeline.toml", with_feed.replace("town = \"text\"", "size = 'int', town = 'text'"));
+    assert_eq!(server.run("apply pipeline.toml", &[])["rows_to_read"], 0);
+    server.write("more.csv", "shop,town,size\n3,Ulm,9");
+    server.run("load --upsert shops=more.csv", &[]);
+    server.restart().must();
+    assert_eq!(server.rows(SHOPS), json!([[1, null, "Ulm"], [2, null, "Kiel"], [3, 9, "Ulm"]]));
+    assert_eq!(server.rows(TAKINGS), json!([["Kiel", 20], ["Ulm", 301]]));
+    sum.check(server.client(), "town_daily");
+
+    server.write("pipeline.toml", crate::shop::PIPELINE);
+    assert_mentions(&server.refusal("apply pipeline.toml", &[]), &["dimension shops", "rows are lost"]);
+    server.run("apply pipeline.toml --force", &[]);
+    eventually("the dimension's files to go", || {
+        server.run("checkpoint", &[]);
+        server.stored_parquet().iter().all(|file| !file.starts_with(server.data().join("dimensions")))
+    });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod correction;
+mod dimension;
 mod duckdb;
 mod endurance;
 mod freshness;
@@ -66,6 +67,8 @@ enum Bench {
     Scans(scans::Options),
     /// Every way in and out, on other pipelines, at two sizes
     Roads(roads::Options),
+    /// Refreshes and look-ups of a large dimension, and the cost of distinct counts
+    Dimension(dimension::Options),
     /// Speed and memory as the state outgrows the budget
     Scale(scale::Options),
     /// Cost of hot keys, null keys and a dominant seller, at two sizes
@@ -103,6 +106,7 @@ fn main() -> ExitCode {
         Bench::Reports(options) => reports::run(&setup, options),
         Bench::Scans(options) => scans::run(&setup, options),
         Bench::Roads(options) => roads::run(&setup, options),
+        Bench::Dimension(options) => dimension::run(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),
         Bench::Skew(options) => skew::run(&setup, options),
     };
