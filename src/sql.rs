@@ -16,6 +16,7 @@ mod span;
 mod sum;
 mod syntax;
 mod time;
+mod using;
 mod zone;
 
 pub use arithmetic::as_checked;

@@ -19,7 +19,7 @@ pub use session::SessionRows;
 use super::snapshot::Reading;
 use crate::Result;
 use crate::cluster::Side;
-use crate::pipeline::Followed;
+use crate::pipeline::{Followed, Rollup};
 
 /// The rows of this many keys are in memory together, for each thread.
 const KEYS_AT_ONCE: usize = 2048;
@@ -68,13 +68,17 @@ impl Change {
         let schema = self.after.core.pipeline.schema_of(table);
         match table {
             Followed::Stream(stream) => self.of_stream(stream, work, take),
-            Followed::Rollup(rollup) => match &self.after.core.pipeline.rollups[rollup].joins {
-                Some(joins) => self.of_joined(rollup, joins, |piece| take(work(piece)?)),
-                None => {
-                    let work = move |change: &Self, groups| {
-                        change.of_groups(rollup, groups)?.into_iter().map(&work).collect::<Result<Vec<T>>>()
+            Followed::Rollup(rollup) => match &self.after.core.pipeline.rollups[rollup] {
+                Rollup { joins: Some(joins), .. } => self.of_joined(rollup, joins, |piece| take(work(piece)?)),
+                Rollup { sets, .. } if sets.is_empty() => {
+                    let work = move |change: &Self, groups| work(change.of_groups(rollup, groups)?);
+                    self.by_keys(Arrangement::Rollup(rollup), work, take)
+                }
+                _ => {
+                    let work = move |change: &Self, keys: &[u64]| {
+                        change.of_sets(rollup, keys)?.into_iter().map(&work).collect::<Result<Vec<T>>>()
                     };
-                    self.by_keys(Arrangement::Rollup(rollup), work, |all| all.into_iter().try_for_each(&mut take))
+                    self.touched(Arrangement::Rollup(rollup), work, |all| all.into_iter().try_for_each(&mut take))
                 }
             },
             Followed::Events(session) => {
@@ -88,11 +92,27 @@ impl Change {
         }
     }
 
+    /// The updates of these keys, before and after.
+    fn at_keys(&self, arrangement: Arrangement, keys: &[u64]) -> Result<[Option<Slice>; 2]> {
+        let read = |reading: &Reading| reading.snapshot.view.at_keys(reading.number(arrangement), keys);
+        Ok([self.before.as_ref().map_or(Ok(None), read)?, read(&self.after)?])
+    }
+
     /// Gives `work` the updates of some of the touched keys, before and after.
     fn by_keys<T: Send + 'static>(
         &self,
         arrangement: Arrangement,
         work: impl Fn(&Self, [Option<Slice>; 2]) -> Result<T> + Clone + Send + 'static,
+        take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        self.touched(arrangement, move |change, keys| work(change, change.at_keys(arrangement, keys)?), take)
+    }
+
+    /// Gives `work` some of the touched keys.
+    fn touched<T: Send + 'static>(
+        &self,
+        arrangement: Arrangement,
+        work: impl Fn(&Self, &[u64]) -> Result<T> + Clone + Send + 'static,
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let (number, mut tasks) = (self.after.number(arrangement), self.after.core.ordered());
@@ -103,11 +123,7 @@ impl Change {
             keys.dedup();
             for keys in keys.chunks(KEYS_AT_ONCE) {
                 let (change, keys, work) = (self.clone(), keys.to_vec(), work.clone());
-                let task = move || {
-                    let read = |reading: &Reading| reading.snapshot.view.at_keys(number, &keys);
-                    work(&change, [change.before.as_ref().map_or(Ok(None), read)?, read(&change.after)?])
-                };
-                tasks.push(task)?.map_or(Ok(()), &mut take)?;
+                tasks.push(move || work(&change, &keys))?.map_or(Ok(()), &mut take)?;
             }
             Ok(())
         })?;

@@ -81,6 +81,9 @@ impl Pipeline {
     }
 
     fn followed(&self, name: &str) -> Result<Followed, String> {
+        if self.dimension(name).is_ok() {
+            return Err(format!("`{name}` is a dimension, which cannot be followed: follow a rollup that joins it"));
+        }
         let tables = self.followed_tables();
         let found = tables.iter().find(|(other, _)| other == name).map(|(_, table)| *table);
         found.ok_or_else(|| unknown("table", name, tables.iter().map(|(name, _)| name.as_str())))

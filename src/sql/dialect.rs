@@ -93,13 +93,7 @@ impl Dialect {
         let mut statements = parse::parser(tokens, &self.capitalized)?.parse_statements()?;
         match statements.pop_front() {
             Some(mut statement) if statements.is_empty() => {
-                let mut inner = &mut statement;
-                while let Statement::Explain(explain) = inner {
-                    inner = &mut explain.statement;
-                }
-                if let Statement::Statement(tree) = inner {
-                    super::syntax::mend(tree);
-                }
+                tree_of(&mut statement).into_iter().for_each(super::syntax::mend);
                 Ok(statement)
             }
             Some(_) => plan_err!("give one SQL statement at a time"),
@@ -108,7 +102,11 @@ impl Dialect {
     }
 
     /// The plan has yet to be analyzed.
-    pub fn plan(&self, statement: Statement, tables: Tables) -> Result<LogicalPlan> {
+    pub fn plan(&self, mut statement: Statement, tables: Tables) -> Result<LogicalPlan> {
+        let has = |table: &str, column: &str| {
+            tables(TableReference::bare(table)).is_ok_and(|table| table.schema().column_with_name(column).is_some())
+        };
+        tree_of(&mut statement).into_iter().for_each(|tree| super::using::qualify(tree, &has));
         SqlToRel::new(&Context { dialect: self, tables }).statement_to_plan(statement)
     }
 
@@ -157,6 +155,15 @@ impl Dialect {
         let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: schema.clone() });
         let plan = self.analyze(LogicalPlan::Projection(Projection::try_new(vec![expr], Arc::new(rows))?))?;
         Expression::new(&self.simplify(plan.expressions().remove(0).unalias(), &schema)?, &schema, self)
+    }
+}
+
+/// What a statement runs or explains.
+fn tree_of(statement: &mut Statement) -> Option<&mut ast::Statement> {
+    match statement {
+        Statement::Explain(explain) => tree_of(&mut explain.statement),
+        Statement::Statement(tree) => Some(tree),
+        _ => None,
     }
 }
 

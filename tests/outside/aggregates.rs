@@ -97,3 +97,14 @@ fn what_does_not_fit_in_memory_is_counted_in_several_passes() {
         json!([[100_004, 100_000, ORDERS]])
     );
 }
+
+#[test]
+fn a_feed_follows_an_epoch_that_touches_many_groups() {
+    let (server, mut sum) = (shops("[feed.baskets]"), Sum::default());
+    let each = |event: fn(&str, i64) -> Json| Vec::from_iter((0..1500).map(|n| event(&format!("v{n}"), n)));
+    server.post("orders", &each(|name, n| order(10, name, n)));
+    server.post("visits", &each(|name, n| visit(10, name, n / 2)));
+    server.post("orders", &each(|name, n| order(10, name, -n)));
+    sum.check(server.client(), "baskets");
+    assert_eq!(server.rows("select least, most, buyers from baskets where shop = 7"), json!([[-15, 15, 2]]));
+}

@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// When a step touches more values of the first grouping column, the whole rollup is read instead.
 const MOST_FIRSTS: usize = 4096;
+/// So few groups may have very many values, and are read one by one where they lie. More are fetched together.
+const FEW_KEYS: usize = 256;
 
 /// The rows of groups. A group whose row cannot be computed is left out, as it will be when it goes, so that the
 /// rest of the feed goes on.
@@ -38,16 +40,8 @@ fn all_columns(rollup: &Rollup) -> Finisher {
 }
 
 impl Change {
-    pub(super) fn of_groups(&self, number: usize, [before, after]: [Option<Slice>; 2]) -> Result<Vec<Piece>> {
+    pub(super) fn of_groups(&self, number: usize, [before, after]: [Option<Slice>; 2]) -> Result<Piece> {
         let rollup = &self.after.core.pipeline.rollups[number];
-        if rollup.is_regrouped() {
-            let mut pieces = Vec::new();
-            self.of_regrouped(number, [before, after].map(Updates::Read), None, |piece| {
-                pieces.push(piece);
-                Ok(())
-            })?;
-            return Ok(pieces);
-        }
         let (finisher, shown) = (all_columns(rollup), shown(&self.after, number)?);
         let sides = [&before, &after].map(|groups| {
             let updates = groups.iter().flat_map(Slice::updates).map(|(_, record)| (record.data, record.difference));
@@ -66,7 +60,21 @@ impl Change {
             }
             leniently(rollup, &updates, &finish)
         });
-        Ok(vec![Piece { gone: gone?, came: came? }])
+        Ok(Piece { gone: gone?, came: came? })
+    }
+
+    pub(super) fn of_sets(&self, number: usize, keys: &[u64]) -> Result<Vec<Piece>> {
+        let in_place = || Updates::Within(Side::Live, keys.iter().map(|&key| key..=key).collect());
+        let updates = match keys.len() {
+            ..=FEW_KEYS => [in_place(), in_place()],
+            _ => self.at_keys(Arrangement::Rollup(number), keys)?.map(Updates::Read),
+        };
+        let mut pieces = Vec::new();
+        self.of_regrouped(number, updates, None, |piece| {
+            pieces.push(piece);
+            Ok(())
+        })?;
+        Ok(pieces)
     }
 
     /// A row of a rollup that joins is made of groups that the step did not touch too, so all are read that share a

@@ -87,7 +87,12 @@ fn a_query_that_joins_by_the_key_looks_rows_up() {
     load(&server, "", "1,Ulm\n2,Kiel\n4,Bonn");
     for (join, rows, scans) in [
         ("left join shops s on s.shop = d.shop", json!([[1, "Ulm"], [20, "Kiel"], [300, null]]), false),
-        ("left join shops using (shop) where d.shop = 2", json!([[20, "Kiel"]]), false),
+        ("left join shops using (shop) where shop = 3", json!([[300, null]]), false),
+        (
+            "left join shops using (shop) left join (values ('Ulm')) v(town) using (town) where town < 'L' and shop > 0",
+            json!([[20, "Kiel"]]),
+            false,
+        ),
         ("join shops s on d.shop + 1 = s.shop and town < 'C'", json!([[300, "Bonn"]]), false),
         ("join shops s on d.shop = s.shop", json!([[1, "Ulm"], [20, "Kiel"]]), false),
         ("left join shops s on d.shop = s.shop and town = 'Ulm'", json!([[1, "Ulm"], [20, null], [300, null]]), true),
