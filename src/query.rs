@@ -52,8 +52,11 @@ use background::Background;
 use catalog::Catalog;
 use direct::Direct;
 use log::Logged;
-use planner::{Planned, Planner};
+use planner::Planner;
 use report::Reports;
+
+/// Longer SQL can take a second just to plan.
+const INTERACTIVE_SQL_BYTES: usize = 8 << 10;
 
 /// What all queries share: the planner's settings and one pool of memory.
 pub struct Queries {
@@ -99,14 +102,21 @@ impl Queries {
         let (epoch, logged) = (source.epoch(), Logged::begin(sql.sql, ticket));
         let catalog = Catalog { pipeline: &self.pipeline, source };
         let start = || async {
-            let Planned { plan, task, is_lookup } = self.planner.plan(&catalog, sql).await.map_err(classify)?;
-            match is_lookup {
-                true => execute_stream(plan, task).map_err(classify),
-                false => self.background.start(plan, &task, ticket).await,
+            let planned = self.planner.plan(&catalog, sql, ticket).await.map_err(classify)?;
+            match planned.is_lookup {
+                true => execute_stream(planned.plan, planned.task).map_err(classify),
+                false => self.background.start(planned, &catalog.source, ticket).await,
             }
         };
-        let found = self.direct.answer(&catalog, sql, ticket).transpose().map(|rows| rows.map(stream_of));
-        match found.unwrap_or_else(|| wait(&self.runtime, ticket, start())) {
+        let begin = || match self.direct.answer(&catalog, sql, ticket)? {
+            Some(rows) => Ok(stream_of(rows)),
+            None => wait(&self.runtime, ticket, start()),
+        };
+        let begin_aside = || {
+            wait(&self.runtime, ticket, ticket.enter(Class::Ordinary))?;
+            background::aside(begin)?
+        };
+        match if sql.sql.len() <= INTERACTIVE_SQL_BYTES { begin() } else { begin_aside() } {
             Ok(batches) => Ok(Answer::new(epoch, batches, &self.runtime, ticket, Some(logged))),
             Err(error) => {
                 logged.end(0, Some(&error));

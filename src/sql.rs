@@ -6,6 +6,8 @@
 mod arithmetic;
 mod dialect;
 mod expression;
+pub mod growth;
+mod metered;
 mod mistake;
 mod parse;
 mod places;

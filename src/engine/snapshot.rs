@@ -92,6 +92,10 @@ impl Source for Reading {
         self.snapshot.catalog.epoch
     }
 
+    fn check_memory(&self) -> Result<()> {
+        self.core.cluster.check_memory()
+    }
+
     fn stream(&self, scan: StreamScan) -> Vec<Part> {
         self.stream_parts(scan)
     }

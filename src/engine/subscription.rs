@@ -10,7 +10,6 @@ use super::migration::Successor;
 use super::scope::Scope;
 use super::snapshot::Reading;
 use crate::cluster::Command;
-use crate::pipeline::Followed;
 use crate::query::{Queries, tenant};
 use crate::sinks::Message;
 use crate::sql::unknown;
@@ -147,23 +146,24 @@ impl Subscription {
     /// After an error the subscription is of no more use.
     pub fn read(&mut self, until: u64, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
         let Some(tenant) = self.scope.tenant.clone() else { return self.read_all(until, visit) };
-        let visit_own = |message| match message {
-            Message::Rows(rows) => visit(Message::Rows(tenant::rows_of(&tenant, &rows)?)),
-            marker => visit(marker),
-        };
-        self.read_all(until, visit_own).map_err(|error| match error {
+        let mut own_fault = None;
+        let read = self.read_all(until, |message| {
+            let message = match message {
+                Message::Rows(rows) => Message::Rows(tenant::rows_of(&tenant, &rows)?),
+                marker => marker,
+            };
+            visit(message).inspect_err(|error| own_fault = Some(error.clone()))
+        });
+        read.map_err(|error| match error {
             Error::Refused(_) if self.feed.broken.lock().is_none() => error,
-            error => tenant::masked(error),
+            error => own_fault.unwrap_or_else(|| tenant::masked(error)),
         })
     }
 
     fn read_all(&mut self, until: u64, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
         if let Some((queries, reading)) = self.snapshot.take() {
-            // The changes number followers among every tenant's, and the snapshot must agree with them.
-            let is_numbered = matches!(self.feed.outlet.table, Followed::Events(_));
-            let source = if is_numbered { Arc::new(reading) } else { self.scope.source(reading) };
             let sql = format!("select * from \"{}\"", self.feed.outlet.name);
-            let answer = queries.run(source, &sql, &self.scope.ticket)?;
+            let answer = queries.run(self.scope.source(reading), &sql, &self.scope.ticket)?;
             visit(Message::Snapshot(self.epoch))?;
             for rows in answer {
                 visit(Message::Rows(feed_rows::signed(self.epoch, &rows?, 0)?))?;

@@ -3,21 +3,24 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
 use tokio::runtime::{Builder, Runtime};
 
+use super::planner::Planned;
 use super::queues::Class;
 use super::scan::ScanExec;
-use super::{Ticket, classify, memory, watched};
+use super::watched::Watch;
+use super::{Source, Ticket, classify, memory};
 use crate::{Error, Result, parallel};
 
 /// Against a thread of the usual priority, one of these gets a tenth of a core.
 const NICENESS: i32 = 10;
 /// Scans block a thread each while they wait.
 const MOST_THREADS: usize = 1 << 14;
+const STACK_BYTES: usize = 8 << 20;
 /// A query that scans more parts than this is heavy.
 const ORDINARY_PARTS: usize = 8;
 /// Operators that can give many more rows than they take.
@@ -28,7 +31,11 @@ pub struct Background(Option<Runtime>);
 
 impl Background {
     pub fn new() -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = Builder::new_multi_thread()
+            // More than the cores, so that a query which is long over one batch holds up no other.
+            .worker_threads(cores.max(8))
+            .thread_stack_size(STACK_BYTES)
             .thread_name("query")
             .max_blocking_threads(MOST_THREADS)
             .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
@@ -41,14 +48,17 @@ impl Background {
     /// Waits for a turn, and starts the plan.
     pub async fn start(
         &self,
-        plan: Arc<dyn ExecutionPlan>,
-        task: &Arc<TaskContext>,
+        Planned { plan, task, widens, .. }: Planned,
+        source: &Arc<dyn Source>,
         ticket: &Arc<Ticket>,
     ) -> Result<SendableRecordBatchStream> {
         let runtime = self.0.as_ref().ok_or_else(|| Error::Internal("the threads of queries have ended".into()))?;
-        ticket.enter(class_of(&plan)?).await?;
-        let task = ticket.limits.memory.map_or_else(|| Arc::clone(task), |bytes| memory::limited(task, bytes as usize));
-        let plan = watched::watch(plan, ticket).map_err(classify)?;
+        let class = class_of(&plan)?;
+        ticket.enter(class).await?;
+        let task =
+            ticket.limits.memory.map_or_else(|| Arc::clone(&task), |bytes| memory::limited(&task, bytes as usize));
+        let source = (widens || class == Class::Heavy).then(|| Arc::clone(source));
+        let plan = Watch { ticket: Arc::clone(ticket), source, widens }.over_all(plan).map_err(classify)?;
         let mut stream = RecordBatchReceiverStream::builder(plan.schema(), 1);
         let sender = stream.tx();
         let drive = async move {
@@ -70,6 +80,19 @@ impl Drop for Background {
         // Unlike dropping it, this may be done from another runtime's task.
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
+}
+
+/// Does work that borrows, such as optimizing a plan, on a thread like these, and waits for it.
+pub fn aside<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("query".into()).stack_size(STACK_BYTES);
+        let thread = thread.spawn_scoped(scope, || {
+            give_way();
+            work()
+        });
+        let thread = thread.map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }
 
 /// On Linux a priority is a thread's own. A thread that one of these starts has inherited it already.

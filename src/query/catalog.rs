@@ -38,6 +38,8 @@ impl Catalog<'_> {
                 self.public().find(|(known, _)| known == name.table()).map(|(_, table)| self.open(table)).transpose()?
             }
             SYSTEM => self.system().find(|(known, _)| *known == name.table()).map(|(_, table)| table),
+            // The settings are the operator's.
+            "information_schema" if name.table() == "df_settings" && self.source.restricted().is_some() => None,
             // Nothing in memory has to be waited for.
             "information_schema" => self.information()?.table(name.table()).now_or_never().transpose()?.flatten(),
             _ => None,

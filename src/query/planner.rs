@@ -26,7 +26,9 @@ use datafusion::sql::sqlparser::ast;
 use super::attributes::look_up_joins;
 use super::catalog::Catalog;
 use super::table::Table;
-use crate::sql::Dialect;
+use super::{Class, Ticket, background, carry};
+use crate::Error;
+use crate::sql::{Dialect, growth};
 
 /// A guess at what one row costs in the hash table of a join.
 const JOINED_ROW_BYTES: u64 = 100;
@@ -43,7 +45,10 @@ pub struct Planner {
 pub struct Planned {
     pub plan: Arc<dyn ExecutionPlan>,
     pub task: Arc<TaskContext>,
+    /// It reads an index, and makes nothing large.
     pub is_lookup: bool,
+    /// Its rows can be wider than those that it reads.
+    pub widens: bool,
 }
 
 /// Settings that are made once, since copying them would cost as much as a small query.
@@ -66,7 +71,11 @@ impl Mode {
 impl Planner {
     pub fn new(dialect: &Dialect, memory_bytes: usize, spill_folder: &Path, partitions: usize) -> Result<Self> {
         let pool = Arc::new(FairSpillPool::new(memory_bytes));
-        let shared = RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(spill_folder).build_arc()?;
+        // The store may be on the same disk.
+        let disk = rustix::fs::statvfs(spill_folder).map_err(std::io::Error::from)?;
+        let shared = RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(spill_folder);
+        let shared =
+            shared.with_max_temp_directory_size(disk.f_bavail.saturating_mul(disk.f_frsize) / 2).build_arc()?;
         let builder = |adjust: fn(&mut ConfigOptions)| {
             let mut config = dialect.state().config().clone().with_target_partitions(partitions);
             let execution = &mut config.options_mut().execution;
@@ -92,31 +101,31 @@ impl Planner {
         })
     }
 
-    pub async fn plan(&self, catalog: &Catalog<'_>, sql: &super::Statement<'_>) -> Result<Planned> {
+    pub async fn plan(&self, catalog: &Catalog<'_>, sql: &super::Statement<'_>, ticket: &Ticket) -> Result<Planned> {
         let dialect = &catalog.pipeline.dialect;
-        let plan = first_plan(catalog, sql)?;
-
-        let optimize = |plan| self.optimize(look_up_joins(dialect.analyze(plan)?, catalog)?);
-        let (plan, mode) = match plan {
+        let (plan, explain) = match first_plan(catalog, sql)? {
             // A plan shows the size of whole tables.
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) if catalog.source.restricted().is_some() => {
-                return Err(super::carry(crate::Error::Forbidden("a token with a tenant cannot use explain".into())));
+                return Err(carry(Error::Forbidden("a token with a tenant cannot use explain".into())));
             }
-            LogicalPlan::Explain(explain) => {
-                let (plan, mode) = optimize(explain.plan.as_ref().clone())?;
-                (
-                    LogicalPlan::Explain(Explain {
-                        plan: Arc::new(plan),
-                        logical_optimization_succeeded: true,
-                        ..explain
-                    }),
-                    mode,
-                )
-            }
-            plan => optimize(plan)?,
+            LogicalPlan::Explain(explain) => (explain.plan.as_ref().clone(), Some(explain)),
+            plan => (plan, None),
         };
-        let physical = mode.state.query_planner().create_physical_plan(&plan, &mode.state).await?;
-        Ok(Planned { plan: physical, task: mode.task.clone(), is_lookup: std::ptr::eq(mode, &self.lookup) })
+        let is_small = growth::check_plan(&plan)?;
+        let analyze = || {
+            let (plan, widens) = growth::guard(dialect.analyze(plan)?)?;
+            Ok((look_up_joins(plan, catalog)?, widens))
+        };
+        let (plan, widens) = in_turn(is_small, ticket, analyze).await?;
+        let is_quick = is_small && reads_one_rollup(&plan)?;
+        let (mut plan, mode) = in_turn(is_quick, ticket, || self.optimize(plan)).await?;
+        growth::check_constants(&plan)?;
+        if let Some(explain) = explain {
+            plan =
+                LogicalPlan::Explain(Explain { plan: Arc::new(plan), logical_optimization_succeeded: true, ..explain });
+        }
+        let plan = mode.state.query_planner().create_physical_plan(&plan, &mode.state).await?;
+        Ok(Planned { plan, task: mode.task.clone(), is_lookup: is_quick && std::ptr::eq(mode, &self.lookup), widens })
     }
 
     fn optimize(&self, mut plan: LogicalPlan) -> Result<(LogicalPlan, &Mode)> {
@@ -135,6 +144,15 @@ impl Planner {
         let fits = joined_rows.saturating_mul(JOINED_ROW_BYTES) <= self.memory_bytes / 2;
         Ok((plan, if fits { &self.general } else { &self.merging }))
     }
+}
+
+/// Work that may be long takes no interactive turn, and runs at low priority.
+async fn in_turn<T: Send>(is_quick: bool, ticket: &Ticket, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if is_quick {
+        return work();
+    }
+    ticket.enter(Class::Ordinary).await.map_err(carry)?;
+    background::aside(work).map_err(carry)?
 }
 
 /// Refuses all that is not a read.

@@ -27,6 +27,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Waits while the process is at its budget of memory, and fails if that lasts.
+    fn check_memory(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The rows that stand in a stream. Batches have one column for each of `scan.columns`, and a
     /// row count even with none; their field names mean nothing.
     fn stream(&self, scan: StreamScan) -> Vec<Part>;

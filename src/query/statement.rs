@@ -13,7 +13,7 @@ use super::answer::wait;
 use super::catalog::Catalog;
 use super::{Queries, Source, Ticket, classify, planner};
 use crate::Result;
-use crate::sql::Dialect;
+use crate::sql::{Dialect, growth};
 
 pub struct Statement<'a> {
     /// What the log shows.
@@ -65,7 +65,11 @@ impl Queries {
         look: impl FnOnce(LogicalPlan) -> datafusion::common::Result<T>,
     ) -> Result<T> {
         let catalog = Catalog { pipeline: &self.pipeline, source };
-        wait(&self.runtime, ticket, async { planner::first_plan(&catalog, statement).and_then(look).map_err(classify) })
+        let inspect = || {
+            let plan = planner::first_plan(&catalog, statement)?;
+            growth::check_plan(&plan).and_then(|_| look(plan))
+        };
+        wait(&self.runtime, ticket, async { inspect().map_err(classify) })
     }
 
     /// The schema, name and columns of every table that the source shows.

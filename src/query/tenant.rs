@@ -60,6 +60,10 @@ impl Source for Restricted {
         Some(self)
     }
 
+    fn check_memory(&self) -> Result<()> {
+        self.whole.check_memory()
+    }
+
     fn stream(&self, mut scan: StreamScan) -> Vec<Part> {
         let Some((owner, value)) = self.owner(&scan) else { return Vec::new() };
         if let ScanColumn::Own(column) = owner {

@@ -14,6 +14,8 @@ use super::incoming::Incoming;
 use super::{Server, connections};
 use crate::{Error, Result};
 
+const PUBLIC_REASON: &str = "the server is starting or recovering; try again shortly. Its log says more";
+
 /// Dropping it leaves new connections to the server.
 pub struct Absence {
     reason: Arc<Mutex<String>>,
@@ -23,7 +25,9 @@ pub struct Absence {
 impl Absence {
     pub fn start(server: &Server, runtime: &Handle, reason: &str) -> Result<Self> {
         let reason = Arc::new(Mutex::new(reason.to_owned()));
-        let told = Arc::clone(&reason);
+        // Nobody has shown a token, and the reason may name hosts and files.
+        let told =
+            if server.is_public() { Arc::new(Mutex::new(PUBLIC_REASON.to_owned())) } else { Arc::clone(&reason) };
         let answer = async move |body: Body| {
             drop(Incoming::new(body));
             ([(CONNECTION, "close"), (RETRY_AFTER, "1")], Failure::from(Error::Unavailable(told.lock().clone())))

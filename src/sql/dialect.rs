@@ -26,7 +26,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use datafusion_pg_catalog::pg_catalog::{format_type, quote_ident_udf};
 
-use super::{Expression, arithmetic, parse, require_deterministic, rewrite, shift, sum, time};
+use super::{Expression, arithmetic, growth, parse, require_deterministic, rewrite, shift, sum, time};
 
 /// Finds a table by its name.
 type Tables<'a> = &'a dyn Fn(TableReference) -> Result<Arc<dyn TableSource>>;
@@ -93,7 +93,10 @@ impl Dialect {
         let mut statements = parse::parser(tokens, &self.capitalized)?.parse_statements()?;
         match statements.pop_front() {
             Some(mut statement) if statements.is_empty() => {
-                tree_of(&mut statement).into_iter().for_each(super::syntax::mend);
+                if let Some(tree) = tree_of(&mut statement) {
+                    growth::check_statement(tree)?;
+                    super::syntax::mend(tree);
+                }
                 Ok(statement)
             }
             Some(_) => plan_err!("give one SQL statement at a time"),
@@ -202,7 +205,9 @@ impl ContextProvider for Context<'_> {
         let function = function.ok_or_else(|| plan_datafusion_err!("unknown table function `{name}`"))?;
         let schema = Arc::new(DFSchema::empty());
         let simplifier = self.dialect.simplifier(&schema);
-        let args = args.into_iter().map(|arg| simplifier.simplify(simplifier.coerce(arg, &schema)?));
+        let args = args
+            .into_iter()
+            .map(|arg| simplifier.simplify(growth::bounded_argument(simplifier.coerce(arg, &schema)?)?));
         let args = args.collect::<Result<Vec<_>>>()?;
         Ok(provider_as_source(function.create_table_provider_with_args(TableFunctionArgs::new(&args, state))?))
     }

@@ -31,7 +31,11 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 pub fn parser(mut tokens: Vec<TokenWithSpan>, capitalized: &HashSet<String>) -> Result<DFParser<'static>> {
     check_shape(&tokens)?;
     keep_capitals(&mut tokens, capitalized);
-    DFParserBuilder::new(exponents_as_floats(tokens)).with_recursion_limit(4 * MAX_NESTING).build()
+    let dialect = super::metered::dialect(tokens.len());
+    DFParserBuilder::new(exponents_as_floats(tokens))
+        .with_dialect(dialect)
+        .with_recursion_limit(4 * MAX_NESTING)
+        .build()
 }
 
 /// What stands between two brackets, or between `case` and `end`.

@@ -118,7 +118,7 @@ fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
 }
 
 /// Applies `rewrite` to every expression from the leaves up, keeping the names of columns.
-fn rewrite_expressions(
+pub fn rewrite_expressions(
     plan: LogicalPlan,
     rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {

@@ -53,8 +53,9 @@ impl VisitorMut for Mender {
         ControlFlow::Continue(())
     }
 
-    /// The planner gives every subquery in a select list the same name, and then refuses two of them.
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    /// The planner gives every subquery in a select list the same name, and then refuses two of them. The outer
+    /// one is named first, or its name would hold the inner one's text twice.
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         if let SetExpr::Select(select) = &mut *query.body {
             for item in &mut select.projection {
                 if let SelectItem::UnnamedExpr(expr @ Expr::Subquery(_)) = item {

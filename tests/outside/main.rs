@@ -1,5 +1,6 @@
 //! The binary, driven from outside as users drive it. One program with a module for each topic, so it links once.
 
+mod access;
 mod aggregates;
 mod apply;
 mod cluster;

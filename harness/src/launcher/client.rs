@@ -14,6 +14,7 @@ use crate::{Error, Result};
 pub struct Client {
     http: reqwest::blocking::Client,
     port: u16,
+    token: Option<String>,
 }
 
 /// The answer to a query.
@@ -37,7 +38,12 @@ impl Client {
     /// A client of the server on this port of loopback.
     pub fn new(port: u16) -> Result<Self> {
         let http = reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(600)).build()?;
-        Ok(Self { http, port })
+        Ok(Self { http, port, token: None })
+    }
+
+    /// A client of the same server that sends this token.
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: Some(token.to_owned()), ..self.clone() }
     }
 
     pub(super) fn set_port(&mut self, port: u16) {
@@ -54,7 +60,7 @@ impl Client {
 
     /// A request for the caller to complete and give to [`Self::send`].
     pub fn request(&self, method: reqwest::Method, path: &str) -> RequestBuilder {
-        self.http.request(method, self.url(path))
+        self.token.iter().fold(self.http.request(method, self.url(path)), RequestBuilder::bearer_auth)
     }
 
     /// The body of a successful answer.

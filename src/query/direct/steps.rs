@@ -26,7 +26,7 @@ use datafusion::physical_plan::sorts::sort::sort_batch;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::sql::Dialect;
+use crate::sql::{Dialect, growth};
 
 /// The aggregates whose state is no larger than their rows, and so needs no counting.
 const SMALL_AGGREGATES: [&str; 5] = ["count", "sum", "avg", "min", "max"];
@@ -53,7 +53,11 @@ impl Steps {
     pub fn plan(query: ast::Query, table: &SchemaRef, dialect: &Dialect) -> Result<Self> {
         let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query))));
         let source = |_| Ok(Arc::new(LogicalTableSource::new(table.clone())) as Arc<dyn TableSource>);
-        let plan = dialect.analyze(dialect.plan(statement, &source)?)?;
+        let plan = dialect.plan(statement, &source)?;
+        if !growth::check_plan(&plan)? {
+            return not_impl_err!("more than a little work");
+        }
+        let plan = dialect.analyze(plan)?;
         plan.apply(|node| node.apply_expressions(|expr| expr.apply(check)))?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(SimplifyExpressions::new()),
@@ -61,6 +65,7 @@ impl Steps {
             Arc::new(OptimizeProjections::new()),
         ]);
         let plan = optimizer.optimize(plan, dialect.state(), |_, _| {})?;
+        growth::check_constants(&plan)?;
         let (mut node, mut steps) = (&plan, Vec::new());
         while let [input] = node.inputs()[..] {
             steps.extend(Step::new(node, input.schema(), dialect)?);
