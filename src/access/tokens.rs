@@ -75,6 +75,17 @@ impl Access {
         Ok(issued)
     }
 
+    /// Refuses a new pipeline that would take away the last admin, and so open the server or lock everyone out.
+    pub fn check_admin_remains(&self, next: &Pipeline) -> Result<()> {
+        let is_stored = self.engine().tokens().values().any(|token| is_admin(token));
+        if is_stored || !next.access.admins.is_empty() || self.engine().pipeline().access.admins.is_empty() {
+            return Ok(());
+        }
+        let why = "the new file would leave no admin: keep one under [access], or first run \
+                   `trueup token create NAME --role admin`";
+        Err(Error::Refused(why.into()))
+    }
+
     /// It blocks. An admin's token always remains, so this never opens the server.
     pub fn revoke(&self, name: &str) -> Result<Token> {
         let _changing = self.0.changing.lock();

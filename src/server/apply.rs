@@ -31,6 +31,7 @@ pub(super) async fn apply(
     let Query(ApplyRequest { dry_run, force }) = asked?;
     let turn = shared.writes.take(body.length()).await?;
     let pipeline = body.feed(turn, |reader| Pipeline::read_from(reader, "pipeline")).await?;
+    shared.access.check_admin_remains(&pipeline)?;
     let engine = shared.engine.clone();
     blocking(move || if dry_run { engine.plan(pipeline) } else { engine.apply(pipeline, force) }).await.map(Json)
 }

@@ -1,8 +1,8 @@
 //! What cannot be done, or would destroy data, changes nothing.
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::{apply, edited, refused, shop, with_order_columns};
+use super::{apply, edited, refused, shop, steps, with_order_columns};
 use crate::shop::{PIPELINE, TAKINGS, at, order};
 use crate::support::{Must, Trueup, assert_mentions, failure};
 
@@ -59,4 +59,29 @@ fn dropping_a_column_needs_force_where_undeclared_fields_are_not_kept() {
     apply(&server, &lean(PIPELINE), &["--force"]);
     apply(&server, &with_order_columns("coupon = 'text'"), &[]);
     assert_eq!(server.rows("select coupon from orders"), json!([[null]]));
+}
+
+#[test]
+fn only_an_admin_applies_and_the_last_one_stays() {
+    let server = shop(&[]);
+    let [first, second] = [(); 2].map(|()| server.run("token first", &[]));
+    let with_admin = |token: &Json| format!("{PIPELINE}\n[access]\nadmins = {{ ops = {} }}", token["hash"]);
+    let send = |token: &Json, path: &str, body: String| {
+        let request = server.client().post(path).bearer_auth(token["secret"].as_str().unwrap());
+        server.client().call::<Json>(request.body(body))
+    };
+    assert_eq!(steps(&apply(&server, &with_admin(&first), &[])), ["add access "]);
+    assert_mentions(&refused(&server, PIPELINE, &[]), &["needs a token"]);
+    let wanted = json!({ "tokens": [{ "name": "app", "roles": ["read", "write"] }] });
+    let writer = send(&first, "/v1/tokens", wanted.to_string()).must()["tokens"][0].take();
+    assert_eq!(failure(send(&writer, "/v1/pipeline", with_admin(&second))).0, 403);
+    assert_mentions(&failure(send(&first, "/v1/pipeline?force=true", PIPELINE.into())).1, &["no admin"]);
+
+    send(&first, "/v1/pipeline", with_admin(&second)).must();
+    assert_eq!(failure(send(&first, "/v1/checkpoint", String::new())).0, 401);
+    send(&second, "/v1/checkpoint", String::new()).must();
+    assert_eq!(
+        send(&writer, "/v1/sql", json!({ "sql": TAKINGS }).to_string()).must()["rows"],
+        json!([[1, 1], [2, 20]])
+    );
 }
