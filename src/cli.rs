@@ -1,13 +1,16 @@
-//! The command line. `run` and `demo` hold an engine; every other command is a client of the HTTP API.
+//! The command line. `run` and `demo` hold an engine, `init` and `check` only read files, and every other command is
+//! a client of the HTTP API.
 
 mod apply;
 mod change;
+mod check;
 mod client;
 mod compare;
 mod correct;
 mod demo;
 mod dimensions;
 mod export;
+mod init;
 mod jobs;
 mod load;
 mod log;
@@ -64,6 +67,10 @@ struct Arguments {
 enum Command {
     /// Generate traffic, show a seller's report, correct a day and show what changed.
     Demo(demo::Arguments),
+    /// Draft a pipeline file from samples of logs, and print it.
+    Init(init::Arguments),
+    /// Check a pipeline file, and show how it would read files.
+    Check(check::Arguments),
     /// Serve a pipeline.
     Run(run::Arguments),
     #[command(flatten)]
@@ -144,6 +151,8 @@ fn execute(Arguments { url, format, trust, command }: Arguments) -> Result<()> {
             clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
             output::print(script)
         }
+        Command::Init(arguments) => init::run(arguments),
+        Command::Check(arguments) => check::run(format, arguments),
         Command::Member => run::member(),
         Command::Client(command) => {
             let client = Client::new(&url, &trust)?;

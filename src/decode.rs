@@ -36,11 +36,11 @@ use serde::{Deserialize, Serialize};
 
 pub use avro::AvroSchema;
 pub use fields::Fields;
-pub use files::{Found, classify, find_files, is_data, partition};
+pub use files::{Found, classify, find_files, is_data, partition, undated};
 pub use format::Format;
 pub use messages::{MessageDecoder, Messages};
-pub use reader::{Block, Reader};
-pub(crate) use {layout::path_of, refill::Fill, refill::Refill};
+pub use reader::{Block, Reader, Sample};
+pub(crate) use {layout::NULL_FOLDER, layout::path_of, refill::Fill, refill::Refill, time::TimeRule};
 
 use crate::error::Result;
 use crate::pipeline::{Pipeline, Stream};
@@ -92,7 +92,7 @@ pub struct Decoded {
     pub rejected: Vec<Rejected>,
     /// For each declared column, whether the input has its field at all, even as null. True for computed columns.
     pub present: Vec<bool>,
-    /// Names of undeclared top-level fields, at most 64.
+    /// Paths of undeclared fields, at most 64.
     pub undeclared: Vec<String>,
 }
 
@@ -117,24 +117,4 @@ pub fn stored_schema(stream: &Stream) -> SchemaRef {
 pub fn decode_batch(pipeline: &Arc<Pipeline>, stream: usize, origin: &str, batch: &RecordBatch) -> Result<Decoded> {
     let origin = Origin { name: origin.to_owned(), ..Origin::default() };
     batch::decode(&Layout::new(pipeline, stream, origin)?, batch, 1)
-}
-
-/// A sentence for each column that is not `optional` and that the input lacks, with the nearest name that it has.
-pub fn absent_columns(stream: &Stream, present: &[bool], undeclared: &[String]) -> Vec<String> {
-    let absent = stream.columns.iter().zip(present).filter(|(column, present)| !**present && !column.optional);
-    absent
-        .map(|(column, _)| {
-            let path = layout::path_of(column);
-            let likeness = |name: &str| strsim::jaro_winkler(&name.to_lowercase(), &path.to_lowercase());
-            let nearest = undeclared.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            let fix = match nearest {
-                Some(name) => format!("the nearest is `{name}`: if that is the one, give the column `from = {name:?}`;"),
-                None => "add it to the input;".to_owned(),
-            };
-            format!(
-                "no row has the field `{path}` for column `{}.{}`; {fix} if it may be absent, give it `optional = true`",
-                stream.name, column.name
-            )
-        })
-        .collect()
 }

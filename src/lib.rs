@@ -57,6 +57,7 @@ mod corrections;
 #[doc(hidden)]
 pub mod decode;
 mod digits;
+mod draft;
 mod engine;
 mod error;
 mod metrics;

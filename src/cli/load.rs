@@ -63,11 +63,7 @@ pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -
     let streams = [&pipeline.streams[..], &pipeline.dimensions].concat();
     let mut files = Vec::new();
     for argument in &arguments.paths {
-        files.extend(match split_stream(argument, &streams) {
-            (Some(stream), "-") => vec![standard_input(stream)],
-            (None, "-") => return Err(Error::Input("say which stream standard input is, as in NAME=-".into())),
-            _ => find_files(argument, &streams)?,
-        });
+        files.extend(files_of(argument, &streams)?);
     }
     if files.is_empty() {
         note("There are no data files there. Names that begin with _ or . are not data.");
@@ -106,6 +102,15 @@ pub(super) async fn run(client: &Client, format: Format, arguments: Arguments) -
     }
     print_result(format, &summary, &table)?;
     summary.must_be_whole()
+}
+
+/// The files that a `PATH` means.
+pub(super) fn files_of(argument: &str, streams: &[String]) -> Result<Vec<Found>> {
+    match split_stream(argument, streams) {
+        (Some(stream), "-") => Ok(vec![standard_input(stream)]),
+        (None, "-") => Err(Error::Input("say which stream standard input is, as in NAME=-".into())),
+        _ => find_files(argument, streams),
+    }
 }
 
 fn standard_input(stream: &str) -> Found {

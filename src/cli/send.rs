@@ -207,6 +207,9 @@ impl Shipper {
             outcome => outcome?,
         };
         written.reasons.iter().for_each(|reason| note(&format!("rejected: {}", printable(reason))));
+        if self.counts.accepted + self.counts.rejected + self.counts.filtered == 0 {
+            written.notes.iter().for_each(|sentence| note(&format!("note: {}", printable(sentence))));
+        }
         let Written { accepted, rejected, shadowed, filtered, .. } = written;
         self.counts += Counts { accepted, rejected, shadowed, filtered };
         Ok(shipment.shipped)

@@ -10,21 +10,19 @@ use std::thread;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use chrono::NaiveDate;
-use indexmap::IndexSet;
 use parking_lot::Mutex;
 
 use super::inputs::{Content, Input};
 use super::request::Correction;
 use super::ticket::Ticket;
 use super::uploads::sha256_of_file;
-use crate::decode::{Block, Decoded, Mark, Reader, absent_columns, decode_batch};
+use crate::decode::{Block, Decoded, Fields, Mark, Reader, decode_batch};
 use crate::engine::Engine;
 use crate::query::Answer;
 use crate::spool::split_by_day;
 use crate::{Error, Result};
 
 const MOST_DAYS_NAMED: usize = 10;
-const MOST_UNDECLARED_NAMES: usize = 256;
 
 /// The rows of each stream and day.
 pub(super) type Counts = BTreeMap<(usize, NaiveDate), u64>;
@@ -171,8 +169,7 @@ enum Piece {
 #[derive(Default)]
 struct Seen {
     rows: u64,
-    present: Vec<bool>,
-    undeclared: IndexSet<String>,
+    fields: Fields,
     end: Option<Mark>,
 }
 
@@ -218,7 +215,7 @@ impl Cursor<'_> {
     fn check_whole(&self, engine: &Engine) -> Result<()> {
         let (seen, name) = (self.seen.lock(), &self.input.origin.name);
         let stream = &engine.pipeline().streams[self.input.stream];
-        let absent = absent_columns(stream, &seen.present, &seen.undeclared.iter().cloned().collect::<Vec<_>>());
+        let absent = seen.fields.absent_columns(stream);
         if seen.rows > 0 && !absent.is_empty() {
             return Err(Error::Refused(format!("{name} lacks a declared column: {}", absent.join("\n"))));
         }
@@ -237,11 +234,7 @@ impl Cursor<'_> {
 impl Seen {
     /// Gives the rows read.
     fn add(&mut self, decoded: &Decoded) -> u64 {
-        self.present.resize(decoded.present.len(), false);
-        self.present.iter_mut().zip(&decoded.present).for_each(|(before, now)| *before |= now);
-        if self.undeclared.len() < MOST_UNDECLARED_NAMES {
-            self.undeclared.extend(decoded.undeclared.iter().cloned());
-        }
+        self.fields.absorb(Fields::of(decoded));
         let rows = (decoded.rows.num_rows() + decoded.filtered.num_rows()) as u64;
         self.rows += rows;
         rows

@@ -3,7 +3,7 @@
 //! A column that already has its type passes through. Any other goes by way of text, and so by the same rules as
 //! JSON and CSV. A batch that is read through nested paths is written as JSON and decoded as that.
 
-mod encode;
+pub mod encode;
 
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter};
 
 use super::Decoded;
-use super::framing::{self, Record};
+use super::framing::{self, Framing, Record};
 use super::layout::{Layout, Matched, path_of};
 use super::rows::{NOT_UTF8, Rows, Text, write_member, write_string};
 use crate::error::Result;
@@ -154,7 +154,7 @@ impl Cell {
 /// The cells of a file and the columns that they feed.
 pub struct Table {
     pub dialect: Dialect,
-    names: Vec<String>,
+    pub names: Vec<String>,
     matched: Matched,
 }
 
@@ -212,6 +212,18 @@ impl Table {
             }
         }
         rows.finish()
+    }
+
+    /// The cells of each record that is sound and not blank, with `None` for an empty one.
+    pub fn whole_lines<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Vec<Option<String>>> + 'a {
+        Framing::Cells(self.dialect).records(text).filter_map(move |record| {
+            let (line, mut cells) = (std::str::from_utf8(&text[record.span]).ok()?, Vec::new());
+            let (_, sound) = self.dialect.split(line.as_bytes(), 0, true, &mut cells)?;
+            let value =
+                |cell: &Cell| Some(cell.text(line, 0).into_owned()).filter(|text| cell.quoted || !text.is_empty());
+            let values: Vec<_> = cells.iter().map(value).collect();
+            (sound && values.len() == self.names.len() && values.iter().any(Option::is_some)).then_some(values)
+        })
     }
 
     fn push_row(&self, rows: &mut Rows<'_>, record: &str, span: Range<usize>, cells: &[Cell]) {

@@ -94,11 +94,20 @@ pub fn is_data(name: &str) -> bool {
     !name.starts_with(['_', '.']) && !name.ends_with("_$folder$")
 }
 
-/// The stream named by the file's stem, or else by its nearest such folder.
+/// A name without the date or number that ends it: `clicks` for `clicks-2026-03-08` and `clicks_01`.
+pub fn undated(name: &str) -> &str {
+    let is_before_digit = |at: &usize| name[at + 1..].starts_with(|c: char| c.is_ascii_digit());
+    name.match_indices(['-', '_']).map(|(at, _)| at).find(is_before_digit).map_or(name, |at| &name[..at])
+}
+
+/// The stream named by the file's stem, or else by its nearest such folder, or else by its stem without a date.
 fn owner<'a>(path: &str, streams: &'a [String]) -> Option<&'a String> {
     let mut parts = path.rsplit('/');
     let stem = parts.next()?.split('.').next();
-    stem.into_iter().chain(parts).find_map(|name| streams.iter().find(|stream| *stream == name))
+    stem.into_iter()
+        .chain(parts)
+        .chain(stem.map(undated))
+        .find_map(|name| streams.iter().find(|stream| *stream == name))
 }
 
 fn no_owner(path: &str, streams: &[String]) -> Error {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::pipeline::{Column, Pipeline, Stream};
 
 /// How Hive names the folder of nulls.
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub struct Layout {
     pub pipeline: Arc<Pipeline>,

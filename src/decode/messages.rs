@@ -79,12 +79,12 @@ impl Messages {
 
     /// The same records, which are meant to be JSON, each on one line.
     pub fn on_one_line_each(self) -> Result<Self> {
-        let is_plain = |record: &[u8]| record.len() <= MAX_RECORD_BYTES && !record.trim_ascii_start().is_empty();
+        let is_plain = |record: &[u8]| record.len() <= MAX_RECORD_BYTES && record.starts_with(b"{");
         if memchr::memchr_iter(b'\n', &self.bytes).count() == self.count() && self.records().all(is_plain) {
             return Ok(self);
         }
         self.converted(|record, json| {
-            let trimmed = record.trim_ascii();
+            let trimmed = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record).trim_ascii();
             if record.len() > MAX_RECORD_BYTES {
                 return Ok(Err(format!("the record is longer than {} MiB; split it", MAX_RECORD_BYTES >> 20)));
             }

@@ -1,5 +1,7 @@
 //! Opens an input, tells its format and hands out its blocks.
 
+mod sample;
+
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
@@ -7,6 +9,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use xxhash_rust::xxh3::Xxh3Default;
+
+pub use sample::Sample;
 
 use super::csv::{Dialect, Table};
 use super::cutter::{Cutter, Piece};

@@ -67,6 +67,11 @@ impl<'a> Rows<'a> {
         self.failures.push((self.spans.len(), reason));
     }
 
+    /// Of finished rows.
+    pub fn count(&self) -> usize {
+        self.spans.len()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failures.last().is_some_and(|(row, _)| *row == self.spans.len())
     }

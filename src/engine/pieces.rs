@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondT
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::core::{Core, date};
-use crate::decode::{Decoded, Rejected};
+use crate::decode::{Decoded, Fields, Rejected};
 use crate::pipeline::{ColumnType, Pipeline};
 use crate::spool::split_by_day;
 use crate::store::{Body, Counts, Ids, Rows, Segment, batch_bytes, fingerprints};
@@ -84,6 +84,7 @@ pub struct Group {
     pub heaps: BTreeMap<(Shelf, i32), Heap>,
     pub counts: Counts,
     pub reasons: Vec<String>,
+    pub fields: Fields,
 }
 
 impl Group {
@@ -96,6 +97,7 @@ impl Group {
         self.counts += other.counts;
         self.reasons.extend(other.reasons);
         self.reasons.truncate(REASONS_SHOWN);
+        self.fields.absorb(other.fields);
     }
 }
 
@@ -132,8 +134,8 @@ impl Core {
 
     /// Sorts a block's rows by day. Those before the retention line are rejected.
     pub fn group(&self, stream: usize, origin: &str, decoded: Decoded) -> Result<Group> {
-        let Decoded { rows, filtered, mut rejected, .. } = decoded;
-        let (declared, mut group) = (&self.pipeline.streams[stream], Group::default());
+        let mut group = Group { fields: Fields::of(&decoded), ..Group::default() };
+        let (declared, Decoded { rows, filtered, mut rejected, .. }) = (&self.pipeline.streams[stream], decoded);
         let line = self.applier.snapshot().catalog.tables.get(&declared.name).and_then(|table| table.line);
         let days = self.zone.days(rows.column(declared.time).as_primitive::<TimestampMicrosecondType>().values());
         for (day, batch) in split_by_day(&rows, &days.into())? {

@@ -11,7 +11,7 @@ use super::core::Core;
 use super::ledger::Appended;
 use super::migration::Successor;
 use super::pieces::Group;
-use crate::decode::{Block, Mark, Origin, Reader, absent_columns};
+use crate::decode::{Block, Mark, Origin, Reader};
 use crate::metrics::METRICS;
 use crate::parallel::{Claim, Ordered};
 use crate::store::{Action, Counts, Receipt};
@@ -19,7 +19,6 @@ use crate::{Error, Result};
 
 /// An input that trickles in is committed at least this often, as blocks of it arrive.
 const LONGEST_GATHERING: Duration = Duration::from_secs(2);
-const MOST_UNDECLARED_NAMES: usize = 256;
 
 /// How a write is kept from counting twice.
 #[derive(Clone, Debug)]
@@ -74,8 +73,6 @@ pub enum Turn {
 struct Sorted {
     group: Group,
     mark: Mark,
-    present: Vec<bool>,
-    undeclared: Vec<String>,
 }
 
 /// The group that is being gathered, and those that are on their way.
@@ -99,8 +96,6 @@ pub struct Writer {
     /// The counts and reasons of the groups handed over.
     total: Group,
     epoch: u64,
-    present: Vec<bool>,
-    undeclared: Vec<String>,
 }
 
 impl Core {
@@ -131,12 +126,7 @@ impl Core {
         let (mut writer, mut decoding) = (Writer::new(self, stream, file), self.ordered());
         let decode = |block: Block| {
             let (core, name) = (Arc::clone(self), Arc::clone(&name));
-            move || {
-                let (mark, mut decoded) = (block.mark(), block.decode()?);
-                let (present, undeclared) =
-                    (std::mem::take(&mut decoded.present), std::mem::take(&mut decoded.undeclared));
-                Ok(Sorted { group: core.group(stream, &name, decoded)?, mark, present, undeclared })
-            }
+            move || Ok(Sorted { mark: block.mark(), group: core.group(stream, &name, block.decode()?)? })
         };
         let mut last = reader.next_block()?;
         writer.arrived = Some(Instant::now());
@@ -230,8 +220,6 @@ impl Writer {
             previous: None,
             total: Group::default(),
             epoch: 0,
-            present: Vec::new(),
-            undeclared: Vec::new(),
         }
     }
 
@@ -243,14 +231,7 @@ impl Writer {
         }
     }
 
-    fn take(&mut self, Sorted { group, mark, present, undeclared }: Sorted) -> Result<()> {
-        self.present.resize(present.len(), false);
-        self.present.iter_mut().zip(present).for_each(|(seen, now)| *seen |= now);
-        for name in undeclared {
-            if self.undeclared.len() < MOST_UNDECLARED_NAMES && !self.undeclared.contains(&name) {
-                self.undeclared.push(name);
-            }
-        }
+    fn take(&mut self, Sorted { group, mark }: Sorted) -> Result<()> {
         self.marks.push(mark);
         if self.file.is_some() {
             return self.gather(group, Vec::new());
@@ -295,7 +276,8 @@ impl Writer {
         let (mut group, marks) = (std::mem::take(&mut self.group), std::mem::take(&mut self.marks));
         let (counts, time) = (group.counts, chrono::Utc::now().timestamp());
         let arrived = self.arrived.take().unwrap_or_else(Instant::now);
-        self.total.absorb(Group { counts, reasons: std::mem::take(&mut group.reasons), ..Group::default() });
+        let (reasons, fields) = (std::mem::take(&mut group.reasons), std::mem::take(&mut group.fields));
+        self.total.absorb(Group { counts, reasons, fields, ..Group::default() });
         let body = marks.last().map_or(0, |mark| mark.hash);
         let prefixes = marks.iter().map(|mark| (mark.end, mark.hash)).collect();
         let receipt = self.file.map(|head| Receipt::File { head, prefixes });
@@ -326,10 +308,7 @@ impl Writer {
         }
         last.transpose()?.into_iter().for_each(|result| self.count(result));
         let epoch = if self.epoch == 0 { self.core.settled_epoch()? } else { self.epoch };
-        let notes = match self.present.is_empty() {
-            true => Vec::new(),
-            false => absent_columns(&self.core.pipeline.streams[self.stream], &self.present, &self.undeclared),
-        };
+        let notes = self.total.fields.absent_columns(&self.core.pipeline.streams[self.stream]);
         Ok(Written { reasons: std::mem::take(&mut self.total.reasons), notes, ..written(epoch, self.total.counts) })
     }
 }

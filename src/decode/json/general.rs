@@ -14,6 +14,7 @@ use crate::decode::rows::{Rows, close_object, write_member};
 use crate::error::{Error, Result};
 
 const MAX_MEMBERS: usize = 16_384;
+const ROWS_FOR_PATHS: usize = 256;
 const MAX_ELEMENTS: usize = 10_000;
 /// `unnest` repeats a record's own fields for each element, so a small block can make many bytes.
 const MAX_UNNESTED_BYTES: usize = 512 << 20;
@@ -103,10 +104,7 @@ impl<'a> General<'a> {
                 return Ok(());
             }
         };
-        members
-            .iter()
-            .filter(|member| member.node.is_none())
-            .for_each(|member| rows.undeclared.note_name(&member.name));
+        note_undeclared(rows, "", &members);
         let only = rows.layout.only_element;
         let index = only.map_or(0, |position| position.saturating_sub(1));
         let mut walk = Walk { values: vec![None; self.columns], rest: Vec::new(), index, elements: 0, positions: &[] };
@@ -228,6 +226,24 @@ impl<'j> Walk<'j> {
             }
         }
         rows.undeclared.members.append(&mut self.rest);
+    }
+}
+
+/// Names the members that no column takes. Paths cost an allocation, so only a block's first rows give them.
+fn note_undeclared(rows: &mut Rows<'_>, prefix: &str, members: &[Member<'_>]) {
+    for Member { name, node, value } in members {
+        let inner = match value {
+            Parsed::Elements(elements) => elements.first().unwrap_or(value),
+            _ => value,
+        };
+        match inner {
+            _ if node.is_none() && prefix.is_empty() => rows.undeclared.note_name(name),
+            _ if node.is_none() => rows.undeclared.note_name(&format!("{prefix}{name}")),
+            Parsed::Object(_, inner) if rows.count() < ROWS_FOR_PATHS => {
+                note_undeclared(rows, &format!("{prefix}{name}."), inner);
+            }
+            _ => {}
+        }
     }
 }
 

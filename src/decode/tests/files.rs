@@ -21,6 +21,8 @@ fn a_path_gives_its_stream_and_partition() {
     let found = classify("requests/clicks/at=10%3A00+1/part.csv", &streams()).unwrap();
     assert_eq!(found, Some(("clicks".to_owned(), vec![("at".to_owned(), "10:00+1".to_owned())])));
     assert_eq!(classify("clicks/requests.jsonl.gz", &streams()).unwrap().unwrap().0, "requests");
+    assert_eq!(classify("a/clicks-2026-03-08.csv", &streams()).unwrap().unwrap().0, "clicks");
+    assert!(classify("a/clicks_old.csv", &streams()).is_err());
     for path in ["clicks/_SUCCESS", "clicks/.part.crc", "clicks/_temporary/0/part.csv", "clicks/"] {
         assert_eq!(classify(path, &streams()).unwrap(), None);
     }

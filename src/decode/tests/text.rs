@@ -1,7 +1,7 @@
 //! JSON and CSV as they are really saved, and their bad rows.
 
 use super::*;
-use crate::decode::{MAX_RECORD_BYTES, absent_columns};
+use crate::decode::{Fields, MAX_RECORD_BYTES};
 
 #[test]
 fn every_way_of_saving_gives_the_same_rows() {
@@ -116,12 +116,24 @@ fn an_overlong_line_is_rejected_alone_and_can_be_resumed_past() {
     }
 }
 
+fn absent_columns(pipeline: &Arc<Pipeline>, input: &str) -> Vec<String> {
+    let block = open(pipeline, origin(None), input.as_bytes()).unwrap().next_block().unwrap().unwrap();
+    Fields::of(&block.decode().unwrap()).absent_columns(&pipeline.streams[0])
+}
+
+#[test]
+fn the_nearest_name_may_be_a_nested_one() {
+    let absent = absent_columns(&nested(), &timed(r#"{"ts":T,"site":1,"device":{"OS":"a"},"ads":[{"slot_no":1}]}"#));
+    let [os, slot] = &absent[..] else { panic!("{absent:?}") };
+    assert!(os.contains("nearest is `device.OS`") && slot.contains("nearest is `ads.slot_no`"), "{absent:?}");
+}
+
 #[test]
 fn undeclared_fields_are_kept_and_absent_columns_pointed_out() {
     let json = timed("{\"ts\":T,\"N_\":1.10,\"x\": {\"a\": [1]},\"s\":null}\n{\"ts\":T}\n");
     let outcome = read(&simple(), &json);
     assert_eq!(outcome.rows, ["~|~|{\"N_\":1.10,\"x\":{\"a\": [1]}}", "~|~|~"]);
-    let absent = absent_columns(&simple().streams[0], &outcome.present, &outcome.undeclared);
+    let absent = absent_columns(&simple(), &json);
     assert!(matches!(&absent[..], [only] if only.contains("`events.n`") && only.contains("`N_`")), "{absent:?}");
 
     assert_eq!(read(&simple(), timed(",ts,x,y\n0,T,a\\b,\n")).rows, [r#"~|~|{"column0":"0","x":"a\\b"}"#]);

@@ -18,7 +18,7 @@ use super::scout::Survey;
 use super::values::ORIGIN;
 use super::{Positions, Source};
 use crate::decode::{Decoded, Messages};
-use crate::engine::{Intake, Position};
+use crate::engine::{Intake, Position, Written};
 use crate::store::Action;
 use crate::{Error, Result};
 
@@ -67,6 +67,7 @@ struct Work<'a> {
     /// When the next commit may start.
     rested: Instant,
     has_met_an_end: bool,
+    has_read: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -97,6 +98,7 @@ impl<'a> Reader<'a> {
             begun: None,
             rested: Instant::now(),
             has_met_an_end: false,
+            has_read: false,
         };
         Ok(Self { client, work })
     }
@@ -135,7 +137,8 @@ impl Work<'_> {
         }
         let (decode, notes) = self.seal(client)?;
         if self.pace.is_ahead(time)? {
-            self.intake.flush(Vec::new(), Vec::new())?;
+            let written = self.intake.flush(Vec::new(), Vec::new())?;
+            self.point_out(written);
             while self.pace.is_ahead(time)? && !self.halt.load(Ordering::Relaxed) {
                 std::thread::sleep(WAIT_FOR_ROOTS);
             }
@@ -188,7 +191,19 @@ impl Work<'_> {
     fn flush(&mut self, client: &Client) -> Result<()> {
         (self.begun, self.rested) = (None, Instant::now() + SHORTEST_EPOCH);
         let (decode, notes) = self.seal(client)?;
-        self.intake.flush(decode()?, notes).map(drop)
+        let written = self.intake.flush(decode()?, notes)?;
+        self.point_out(written);
+        Ok(())
+    }
+
+    /// Logs the declared columns that the first messages lack. Later commits may be too small to tell.
+    fn point_out(&mut self, written: Written) {
+        if written.accepted + written.rejected + written.filtered > 0 && !std::mem::replace(&mut self.has_read, true) {
+            written
+                .notes
+                .iter()
+                .for_each(|sentence| tracing::warn!("{}: {sentence}", self.source.settings.kafka.topic));
+        }
     }
 
     /// Ends the block. Returns the work of decoding it, and the positions at its end.
