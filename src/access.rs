@@ -82,6 +82,12 @@ impl Access {
         Ok(Caller::new(self.clone(), id, token.limits.or(defaults), token, usage))
     }
 
+    /// The caller for what the pipeline itself asks for. It has no token, and sees all.
+    pub fn operator(&self, name: &str) -> Caller {
+        let token = Arc::new(admin(name));
+        Caller::new(self.clone(), name.into(), Limits::default(), Arc::clone(&token), Arc::new(Usage::new(&token)))
+    }
+
     /// An id is the hash of a secret, or empty for none. Hashes are compared, so timing tells nothing of secrets.
     fn token(&self, id: &str) -> Result<Arc<Token>> {
         if let Some(token) = self.engine().tokens().get(id) {

@@ -21,6 +21,7 @@ mod promote;
 mod query;
 mod rejected;
 mod replay;
+mod report;
 mod restart;
 mod run;
 mod send;
@@ -54,7 +55,7 @@ struct Arguments {
     /// Where client commands find the server.
     #[arg(long, global = true, env = "TRUEUP_URL", default_value = "http://127.0.0.1:7474")]
     url: String,
-    /// How results are printed. Only `query` can write Parquet.
+    /// How results are printed. Only `query` and `report` can write Parquet.
     #[arg(long, global = true, value_enum, default_value = "table")]
     format: Format,
     #[command(flatten)]
@@ -96,6 +97,9 @@ enum ClientCommand {
     Status(status::Arguments),
     /// Run read-only SQL.
     Query(query::Arguments),
+    /// Run a query as a job, whose answer is kept to be downloaded.
+    #[command(subcommand)]
+    Report(report::Command),
     /// Show one key of a session: its sessions and their events.
     Lookup(lookup::Arguments),
     /// Print a table's changes as they happen, as JSON Lines.
@@ -137,8 +141,10 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Arguments { url, format, trust, command }: Arguments) -> Result<()> {
-    if format == Format::Parquet && !matches!(command, Command::Client(ClientCommand::Query(_))) {
-        return Err(Error::Input("only `query` writes Parquet; use --format table, csv or json".into()));
+    if format == Format::Parquet
+        && !matches!(command, Command::Client(ClientCommand::Query(_) | ClientCommand::Report(_)))
+    {
+        return Err(Error::Input("only `query` and `report` write Parquet; use --format table, csv or json".into()));
     }
     // The server's uptime counts from here.
     LazyLock::force(&METRICS);
@@ -174,6 +180,7 @@ impl ClientCommand {
             Self::Sources(arguments) => sources::run(client, format, arguments).await,
             Self::Status(arguments) => status::run(client, format, arguments).await,
             Self::Query(arguments) => query::run(client, format, arguments).await,
+            Self::Report(command) => report::run(client, format, command).await,
             Self::Lookup(arguments) => lookup::run(client, format, arguments).await,
             Self::Subscribe(arguments) => subscribe::run(client, format, arguments).await,
             Self::Replay(arguments) => replay::run(client, format, arguments).await,

@@ -33,6 +33,7 @@ mod readmission;
 mod recovery;
 mod regroup;
 mod replica;
+mod reports;
 mod retention;
 mod rollup_files;
 mod rollup_scan;

@@ -65,6 +65,7 @@ mod parallel;
 mod pipeline;
 mod postgres;
 mod query;
+mod reports;
 mod server;
 mod sinks;
 mod size;

@@ -8,6 +8,7 @@ mod dimension;
 mod file;
 mod kafka;
 mod outlet;
+mod report;
 mod rollup;
 mod session;
 mod setting;
@@ -29,10 +30,12 @@ pub use difference::Difference;
 pub use dimension::{Dimension, Fetch, web_address};
 pub use kafka::{Kafka, Value};
 pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
+pub use report::{KEEP_SECONDS, LONGEST_KEEP_SECONDS, Recipient, ReportQuery, ScheduledReport, with_days};
 pub use rollup::{
     Combine, Contribution, Feed, Finisher, Input, Joins, Keyed, Lane, Metric, OfValues, Rollup, RollupSource,
 };
 pub use session::{EventColumn, Origin};
+pub use setting::parse_duration;
 pub use source::{Avro, KafkaSource, Watch};
 
 use crate::error::{Error, Result};
@@ -51,6 +54,7 @@ pub struct Pipeline {
     /// The feeds, and then the routes.
     pub(crate) outlets: Vec<Arc<Outlet>>,
     pub(crate) access: access::AccessSettings,
+    pub(crate) reports: Vec<ScheduledReport>,
     pub(crate) dialect: Dialect,
 }
 

@@ -14,6 +14,7 @@ mod metrics;
 mod pipeline;
 mod postgres;
 mod report;
+mod report_jobs;
 mod roles;
 mod sources;
 mod sql;
@@ -39,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 use crate::access::{Access, Transport};
 use crate::corrections::Corrections;
 use crate::engine::Engine;
+use crate::reports::Reports;
 use crate::sources::Sources;
 use crate::{Error, Result};
 pub(crate) use absence::Absence;
@@ -50,6 +52,7 @@ pub(crate) use guard::is_loopback;
 use incoming::Incoming;
 pub(crate) use jobs::{JobList, JobView};
 pub(crate) use pipeline::{PipelineView, TableView, is_day_or_time};
+pub(crate) use report_jobs::{ReportList, ReportView, Submission};
 pub(crate) use sources::{ReplayRequest, ResumeRequest, Resumed};
 pub(crate) use sql::EPOCH_HEADER;
 pub(crate) use status::StatusView;
@@ -71,6 +74,7 @@ struct Shared {
     access: Access,
     corrections: Arc<Corrections>,
     sources: Arc<Sources>,
+    reports: Arc<Reports>,
     draining: CancellationToken,
     writes: Turns,
     /// Apart from `writes`, so that live rows never wait behind a load.
@@ -78,6 +82,8 @@ struct Shared {
     subscribers: Turns,
     /// Apart from `subscribers`, so that tenants never keep the operator's out.
     tenant_subscribers: Turns,
+    downloads: Turns,
+    tenant_downloads: Turns,
 }
 
 impl Server {
@@ -155,18 +161,22 @@ impl Server {
         let postgres = self.serve_postgres(move || Ok(gate.clone()), draining.clone())?;
         // From a GiB of memory up, more room would only queue further in.
         let room = (engine.memory() >> 20).min(1024);
+        let (listener, reports) = (self.listener()?, Reports::start(access.clone())?);
         let shared = Shared {
             engine,
             access,
             corrections,
             sources,
+            reports: Arc::clone(&reports),
             draining: draining.clone(),
             writes: Turns::new("writes", room / 8, 32),
             files: Turns::new("files", room / 16, 8),
             tenant_subscribers: Turns::new("subscribers", 256, 1),
             subscribers: Turns::new("subscribers", 64, 1),
+            downloads: Turns::new("downloads", room / 128, 1),
+            tenant_downloads: Turns::new("downloads", room / 64, 1),
         };
-        let serving = connections::serve(self.listener()?, self.transport.tls(), routes(shared), draining.clone());
+        let serving = connections::serve(listener, self.transport.tls(), routes(shared), draining.clone());
         // The port must close when the draining starts.
         drop(self);
         let deadline = async {
@@ -176,9 +186,10 @@ impl Server {
             tracing::warn!("cutting off the requests that did not finish in {patience:?}");
         };
         tokio::select! {
-            _ = join(serving, postgres) => Ok(()),
-            () = deadline => Ok(()),
+            _ = join(serving, postgres) => {}
+            () = deadline => {}
         }
+        tokio::task::spawn_blocking(move || reports.stop()).await.map_err(|error| Error::Internal(error.to_string()))
     }
 }
 
@@ -204,6 +215,10 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/sql", post(sql::query))
         .route("/v1/report", post(report::report))
         .route("/v1/models", get(report::models))
+        .route("/v1/reports", get(report_jobs::list).post(report_jobs::submit))
+        .route("/v1/reports/{id}", get(report_jobs::show).delete(report_jobs::delete))
+        .route("/v1/reports/{id}/cancel", post(report_jobs::cancel))
+        .route("/v1/reports/{id}/result", get(report_jobs::download))
         .route("/v1/sessions/{name}", get(feeds::look_up))
         .route("/v1/feeds", get(feeds::list))
         .route("/v1/feeds/{name}", get(feeds::subscribe))

@@ -98,7 +98,8 @@ impl Caller {
         self.bind(Ticket::default())
     }
 
-    fn bind(&self, ticket: Ticket) -> Engine {
+    fn bind(&self, mut ticket: Ticket) -> Engine {
+        ticket.owner = (!self.token.roles.contains(&Role::Admin)).then(|| Arc::clone(&self.id));
         self.access.engine().bound(self.tenant().cloned().map(Arc::new), Arc::new(ticket))
     }
 
@@ -127,7 +128,15 @@ impl Caller {
         Admitted { engine: self.bind(Ticket::new(self.log(), limits, None, None)), _under_way: None }
     }
 
-    /// The same for a subscription, which counts against the rate and as under way.
+    /// For a report job, which takes its turn in the queues, has any number of rows, and ends with `cancel`.
+    pub fn for_job(&self, seconds: u64, cancel: CancellationToken) -> Admitted {
+        let limits = Limits { memory: self.limits.memory, seconds: Some(seconds), ..Limits::default() };
+        let mut ticket = Ticket::new(self.log(), limits, Some(Arc::clone(&self.access.0.queues)), None);
+        ticket.cancel = cancel;
+        Admitted { engine: self.bind(ticket), _under_way: None }
+    }
+
+    /// As `background`, for a subscription or a download, which counts against the rate and as under way.
     pub fn admit_subscription(&self) -> Result<Admitted> {
         let mut admitted = self.background();
         admitted._under_way = Some(self.begin()?);

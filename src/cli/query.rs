@@ -34,9 +34,16 @@ pub(super) async fn run(client: &Client, format: Format, Arguments { mut sql, ou
     }
     let body = json!({ "sql": sql, "format": format });
     let asking = client.send(Repeat::Safe, || Ok(client.post(&["sql"]).json(&body)));
+    if format == Format::Parquet && output.is_none() {
+        return Err(Error::Input("--format parquet needs --output FILE".into()));
+    }
+    receive(asking, output.as_deref()).await
+}
+
+/// Copies an answer's body to a file, or else to standard output.
+pub(super) async fn receive(asking: impl Future<Output = Result<Response>>, output: Option<&Path>) -> Result<()> {
     match output {
-        Some(path) => save(asking, &path).await,
-        None if format == Format::Parquet => Err(Error::Input("--format parquet needs --output FILE".into())),
+        Some(path) => save(asking, path).await,
         None => {
             let mut answer = asking.await?;
             while let Some(piece) = answer.chunk().await.map_err(cut_off)?

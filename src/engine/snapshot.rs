@@ -30,6 +30,8 @@ pub struct Snapshot {
 pub struct Reading {
     pub core: Arc<Core>,
     pub snapshot: Arc<Snapshot>,
+    /// The token whose report jobs alone it shows.
+    pub owner: Option<Arc<str>>,
     /// Taken when a large scan starts, and kept until the query ends.
     scan_turn: Arc<OnceLock<Option<Claim<()>>>>,
     pub(super) sieves: Arc<Sieves>,
@@ -37,7 +39,7 @@ pub struct Reading {
 
 impl Reading {
     pub fn new(core: &Arc<Core>, snapshot: Arc<Snapshot>) -> Self {
-        Self { core: Arc::clone(core), snapshot, scan_turn: Arc::default(), sieves: Arc::default() }
+        Self { core: Arc::clone(core), snapshot, owner: None, scan_turn: Arc::default(), sieves: Arc::default() }
     }
 
     /// Waits until there is memory for a large scan, which the pool of the queries does not count.

@@ -62,6 +62,7 @@ pub fn schemas(pipeline: &Pipeline) -> Vec<(&'static str, SchemaRef)> {
             ("dimension", Text), ("source", Text), ("state", Text), ("rows", Int), ("bytes", Int),
             ("refreshed", time()), ("changed_epoch", Int), ("failed", time()), ("error", Text),
         ])),
+        ("reports", super::reports::schema(pipeline.timezone)),
         ("rollups", schema(&[("rollup", Text), ("history_starts", Date)])),
         ("workers", schema(&[("worker", Int), ("process", Int), ("hot_bytes", Int), ("runs", Int), ("run_bytes", Int)])),
     ];
@@ -116,6 +117,7 @@ impl Reading {
                 "queries" => reading.core.query_log.rows(reading.core.pipeline.timezone),
                 "nodes" => reading.nodes()?,
                 "dimensions" => reading.dimensions(),
+                "reports" => reading.reports(),
                 "rollups" => reading.rollups(),
                 _ => reading.workers(),
             };

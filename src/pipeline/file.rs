@@ -19,7 +19,7 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     }
     let document = Setting::document(text)?;
     let file = Setting::root(&document, text)
-        .table(&["timezone", "stream", "session", "dimension", "rollup", "feed", "route", "access"], &["report"])?;
+        .table(&["timezone", "stream", "session", "dimension", "rollup", "feed", "route", "report", "access"], &[])?;
     let timezone = file.optional("timezone", timezone)?.unwrap_or(Tz::UTC);
 
     let mut names = TableNames::default();
@@ -62,6 +62,7 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
         dimensions,
         rollups: Vec::new(),
         outlets: Vec::new(),
+        reports: Vec::new(),
         access: file.optional("access", super::access::read)?.unwrap_or_default(),
         dialect,
     };
@@ -72,6 +73,7 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
     for route in &routes {
         pipeline.outlets.push(outlet::read_route(route, &pipeline)?.into());
     }
+    pipeline.reports = file.optional("report", |all| super::report::read_all(all, &pipeline))?.unwrap_or_default();
     Ok(pipeline)
 }
 
@@ -85,6 +87,21 @@ fn timezone(setting: &Setting) -> Checked<Tz> {
             None => unknown("time zone", name, TZ_VARIANTS.iter().map(|zone| zone.name())),
         })
     })
+}
+
+pub fn check_name(setting: &Setting, kind: &str) -> Checked<()> {
+    let name = setting.name;
+    if !setting.is_table() {
+        return Err(setting.fault(format!("`{name}` must be in a table with a name, as in [{kind}.NAME]")));
+    }
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    if !is_plain || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || name.len() > MAX_NAME_BYTES {
+        return Err(setting.fault(format!(
+            "{name:?} cannot name a {kind}: use up to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`, \
+                     beginning with a letter or digit"
+        )));
+    }
+    Ok(())
 }
 
 /// Each table's name and what made it, by the name in lower case: some file systems ignore case.
@@ -101,17 +118,8 @@ impl TableNames {
             return Err(extra.fault(format!("a pipeline can have at most {MAX_TABLES} {kind}s")));
         }
         for setting in &settings {
+            check_name(setting, kind)?;
             let name = setting.name;
-            if !setting.is_table() {
-                return Err(setting.fault(format!("`{name}` must be in a table with a name, as in [{kind}.NAME]")));
-            }
-            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-            if !is_plain || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || name.len() > MAX_NAME_BYTES {
-                return Err(setting.fault(format!(
-                    "{name:?} cannot name a {kind}: use up to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`, \
-                     beginning with a letter or digit"
-                )));
-            }
             for table in suffixes.iter().map(|suffix| format!("{name}{suffix}")) {
                 let folded = table.to_ascii_lowercase();
                 if ["system", "information_schema"].contains(&folded.as_str()) {

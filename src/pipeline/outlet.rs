@@ -158,18 +158,21 @@ fn kafka(setting: &Setting) -> Checked<Destination> {
     Kafka::read(&setting.table(&Kafka::KEYS, &[])?, &FIXED_PROPERTIES).map(Destination::Kafka)
 }
 
+pub(super) fn place(to: &Setting) -> Checked<String> {
+    let place = to.text()?;
+    if place.is_empty() || place.contains("://") && !place.starts_with("s3://") {
+        return Err(to.fault("`to` is a folder or an s3://BUCKET/PREFIX"));
+    }
+    Ok(place.to_owned())
+}
+
 fn files(setting: &Setting) -> Checked<Destination> {
     let table = setting.table(&["to", "format", "partition", "every"], &[])?;
     let is_second = |key: &str, choices: [&str; 2]| {
         Ok(table.optional(key, |setting| setting.find(key, setting.text()?, choices.into_iter()))? == Some(1))
     };
-    let to = table.require("to")?;
-    let place = to.text()?;
-    if place.is_empty() || place.contains("://") && !place.starts_with("s3://") {
-        return Err(to.fault("`to` is a folder or an s3://BUCKET/PREFIX"));
-    }
     Ok(Destination::Files(FileSettings {
-        to: place.to_owned(),
+        to: place(table.require("to")?)?,
         is_parquet: !is_second("format", ["parquet", "json"])?,
         is_hourly: is_second("partition", ["day", "hour"])?,
         every: table.optional("every", Setting::duration)?.unwrap_or(DEFAULT_EVERY),

@@ -11,6 +11,7 @@ const MICROS: [(&str, i64); 5] =
     [("ms", 1000), ("s", 1_000_000), ("m", 60_000_000), ("h", 3_600_000_000), ("d", 86_400_000_000)];
 /// A thousand years, which leaves room to add durations to times.
 const MAX_DAYS: i64 = 365_000;
+const DURATION: &str = "a whole number and a unit (ms, s, m, h or d) in quotes, as in \"30d\"";
 /// The characters of a line that an error shows.
 const SHOWN: usize = 200;
 
@@ -179,16 +180,22 @@ impl<'a> Setting<'a> {
 
     /// In microseconds.
     pub fn duration(&self) -> Checked<i64> {
-        const FORM: &str = "a whole number and a unit (ms, s, m, h or d) in quotes, as in \"30d\"";
-        let text = self.value.as_str().ok_or_else(|| self.expected(FORM))?;
-        let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let Some((_, micros)) = MICROS.iter().find(|(name, _)| *name == unit && !digits.is_empty()) else {
-            return Err(self.fault(format!("{text:?} is not a duration: write {FORM}")));
-        };
-        let duration = digits.parse::<i64>().ok().and_then(|count| count.checked_mul(*micros));
-        duration
-            .filter(|&duration| duration <= MAX_DAYS * 86_400_000_000)
-            .ok_or_else(|| self.fault(format!("{text:?} is too long: the limit is \"{MAX_DAYS}d\"")))
+        let text = self.value.as_str().ok_or_else(|| self.expected(DURATION))?;
+        parse_duration(text).map_err(|why| self.fault(why))
+    }
+
+    /// The value as a request would have it. Dates and fractions are text.
+    pub fn json(&self) -> serde_json::Value {
+        match self.value {
+            DeValue::String(text) => text.as_ref().into(),
+            DeValue::Boolean(flag) => (*flag).into(),
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| number.to_string().into(), Into::into),
+            DeValue::Float(number) => number.as_str().into(),
+            DeValue::Datetime(time) => time.to_string().into(),
+            DeValue::Array(_) => self.list().iter().map(Self::json).collect(),
+            DeValue::Table(_) => self.entries().into_iter().flatten().map(|entry| (entry.name, entry.json())).collect(),
+        }
     }
 
     pub fn retention(&self) -> Checked<i64> {
@@ -197,6 +204,18 @@ impl<'a> Setting<'a> {
             duration => Ok(duration),
         }
     }
+}
+
+/// In microseconds.
+pub fn parse_duration(text: &str) -> Result<i64, String> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let Some((_, micros)) = MICROS.iter().find(|(name, _)| *name == unit && !digits.is_empty()) else {
+        return Err(format!("{text:?} is not a duration: write {DURATION}"));
+    };
+    let duration = digits.parse::<i64>().ok().and_then(|count| count.checked_mul(*micros));
+    duration
+        .filter(|&duration| duration <= MAX_DAYS * 86_400_000_000)
+        .ok_or_else(|| format!("{text:?} is too long: the limit is \"{MAX_DAYS}d\""))
 }
 
 fn find_word(text: &str, word: &str) -> Option<usize> {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::pretty::pretty_format_batches_with_schema;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
@@ -39,20 +39,20 @@ type Sink<'a> = &'a mut (dyn Write + Send);
 pub fn write_answer(answer: Answer, output: Output, sink: &mut (dyn Write + Send)) -> Result<()> {
     match output {
         Output::Table => write_table(answer, sink),
-        Output::Csv => write_csv(answer, sink),
+        Output::Csv => write_csv(answer.schema(), answer, |_, _| {}, sink),
         Output::Json => write_json(answer, sink),
-        Output::Parquet => write_parquet(answer, sink),
+        Output::Parquet => write_parquet(answer.schema(), answer, sink),
     }?;
     sink.flush().map_err(unwritable)
 }
 
-fn unwritable(cause: impl std::fmt::Display) -> Error {
+pub(super) fn unwritable(cause: impl std::fmt::Display) -> Error {
     Error::Unavailable(format!("the answer could not be written: {cause}"))
 }
 
 /// Calls `write_row` for each row, to append to `out`. Returns what has yet to go to the sink.
 fn write_rows(
-    answer: Answer,
+    answer: impl Iterator<Item = Result<RecordBatch>>,
     sink: Sink,
     mut out: Vec<u8>,
     mut write_row: impl FnMut(&mut [Cells], usize, &mut Vec<u8>) -> Result<()>,
@@ -71,12 +71,19 @@ fn write_rows(
     Ok(out)
 }
 
-fn write_csv(answer: Answer, sink: Sink) -> Result<()> {
+/// `amend` may change the text that its buffer has from a place on, before that is quoted.
+pub(super) fn write_csv(
+    schema: SchemaRef,
+    answer: impl Iterator<Item = Result<RecordBatch>>,
+    amend: impl Fn(&mut Vec<u8>, usize),
+    sink: Sink,
+) -> Result<()> {
     let mut header = Vec::new();
-    for (index, field) in answer.schema().fields().iter().enumerate() {
+    for (index, field) in schema.fields().iter().enumerate() {
         header.extend((index > 0).then_some(b','));
         let start = header.len();
         header.extend_from_slice(field.name().as_bytes());
+        amend(&mut header, start);
         quote_csv(&mut header, start);
     }
     header.push(b'\n');
@@ -87,6 +94,7 @@ fn write_csv(answer: Answer, sink: Sink) -> Result<()> {
             }
             let start = out.len();
             if column.write(row, out) && column.style == Style::Text {
+                amend(out, start);
                 quote_csv(out, start);
             }
         }
@@ -232,13 +240,17 @@ fn printable(text: &str) -> String {
     shown
 }
 
-fn write_parquet(answer: Answer, sink: Sink) -> Result<()> {
+pub(super) fn write_parquet(
+    schema: SchemaRef,
+    answer: impl Iterator<Item = Result<RecordBatch>>,
+    sink: Sink,
+) -> Result<()> {
     let failed = |error: ParquetError| match error {
         ParquetError::External(cause) => unwritable(cause),
         other => Error::Query(format!("the answer has no Parquet form: {other}")),
     };
     let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-    let mut writer = ArrowWriter::try_new(sink, answer.schema(), Some(properties)).map_err(failed)?;
+    let mut writer = ArrowWriter::try_new(sink, schema, Some(properties)).map_err(failed)?;
     for batch in answer {
         writer.write(&batch?).map_err(failed)?;
         if writer.memory_size() >= ROW_GROUP_BYTES {

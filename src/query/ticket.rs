@@ -18,6 +18,8 @@ use crate::{Error, Result};
 pub struct Ticket {
     /// Where its queries are logged, and under which token's name.
     pub log: Option<(Arc<QueryLog>, Arc<str>)>,
+    /// The id of its token, unless that is an admin's.
+    pub owner: Option<Arc<str>>,
     pub limits: Limits,
     pub cancel: CancellationToken,
     deadline: Option<Instant>,

@@ -85,6 +85,12 @@ pub(super) struct Patience {
     wait: u64,
 }
 
+impl Patience {
+    pub fn time(&self) -> Duration {
+        Duration::from_secs(self.wait).min(LONGEST_WAIT)
+    }
+}
+
 type Id = Result<Path<String>, PathRejection>;
 type Accepted = Result<(StatusCode, Json<JobView>), Failure>;
 
@@ -128,7 +134,7 @@ pub(super) async fn show(
     id: Id,
     patience: Result<Query<Patience>, QueryRejection>,
 ) -> Result<Json<JobView>, Failure> {
-    wait(&shared, &id?.0, Duration::from_secs(patience?.wait).min(LONGEST_WAIT)).await
+    wait(&shared, &id?.0, patience?.time()).await
 }
 
 pub(super) async fn cancel(State(shared): State<Arc<Shared>>, id: Id) -> Result<Json<JobView>, Failure> {

@@ -15,6 +15,7 @@ pub(super) fn need(method: &Method, route: &str) -> Need {
 
         ("POST", "/v1/sql" | "/v1/report") => Need::Read,
         ("GET", "/v1/models") => Need::Read,
+        (_, "/v1/reports" | "/v1/reports/{id}" | "/v1/reports/{id}/cancel" | "/v1/reports/{id}/result") => Need::Read,
         ("GET", "/v1/sessions/{name}") => Need::Read,
         ("GET", "/v1/feeds/{name}") => Need::Read,
 

@@ -20,7 +20,7 @@ use super::failure::Failure;
 use super::incoming::Incoming;
 use crate::access::{Admitted, Caller};
 use crate::engine::Engine;
-use crate::query::{Answer, Class, Output, write_answer};
+use crate::query::{Answer, Class, FileFormat, Output, write_answer};
 use crate::{Error, Result};
 
 pub(crate) const EPOCH_HEADER: &str = "trueup-epoch";
@@ -67,7 +67,15 @@ pub(super) async fn respond(
     format: Format,
     write: impl FnOnce(&Engine, &mut Sink) -> Result<()> + Send + 'static,
 ) -> Result<Response, Failure> {
-    let admitted = caller.admit().await?;
+    respond_as(caller.admit().await?, version, format, write).await
+}
+
+pub(super) async fn respond_as(
+    admitted: Admitted,
+    version: Version,
+    format: Format,
+    write: impl FnOnce(&Engine, &mut Sink) -> Result<()> + Send + 'static,
+) -> Result<Response, Failure> {
     let (engine, (sender, mut receiver)) = (admitted.engine(), mpsc::channel(PIECES_AHEAD));
     tokio::task::spawn_blocking(move || {
         let mut sink = Sink { epoch: 0, held: Vec::new(), sender, engine: engine.clone() };
@@ -112,9 +120,9 @@ impl Format {
     fn media_type(self) -> &'static str {
         match self {
             Self::Json => "application/json",
-            Self::Csv => "text/csv; charset=utf-8",
+            Self::Csv => FileFormat::Csv.media_type(),
             Self::Table => "text/plain; charset=utf-8",
-            Self::Parquet => "application/vnd.apache.parquet",
+            Self::Parquet => FileFormat::Parquet.media_type(),
             Self::Arrow => "application/vnd.apache.arrow.stream",
         }
     }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{DimensionState, Ids, Job, Layer, Receipt, Segment, StoredDimension, StoredFile, Token};
+use super::{
+    DimensionState, Ids, Job, Layer, Receipt, ReportAction, ReportBook, Segment, StoredDimension, StoredFile, Token,
+};
 use crate::{Error, Result};
 
 /// Finished jobs beyond this many are forgotten, unless their correction is active.
@@ -29,6 +31,7 @@ pub struct Catalog {
     pub notes: Arc<BTreeMap<String, Arc<serde_json::Value>>>,
     /// By the hashes of their secrets. They are not notes, which are copied at every commit of a source.
     pub tokens: Arc<BTreeMap<String, Arc<Token>>>,
+    pub reports: Arc<ReportBook>,
 }
 
 /// The pipeline that the store is run under.
@@ -136,6 +139,7 @@ pub enum Action {
     DropDimension(String),
     Job(Arc<Job>),
     Receipt(Receipt),
+    Report(ReportAction),
     /// Adds a token, or without one revokes it.
     Token {
         hash: String,
@@ -244,7 +248,11 @@ impl Catalog {
 
     pub fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
         let layers = self.dimensions.values().flat_map(|dimension| &dimension.layers).map(|layer| &layer.file);
-        self.days().flat_map(|(.., day)| day.segments()).filter_map(|segment| segment.file()).chain(layers)
+        self.days()
+            .flat_map(|(.., day)| day.segments())
+            .filter_map(|segment| segment.file())
+            .chain(layers)
+            .chain(self.reports.files())
     }
 
     /// The tables and days of which a correction has a copy.
@@ -293,6 +301,7 @@ impl Catalog {
             Action::DropDimension(name) => _ = Arc::make_mut(&mut self.dimensions).remove(name),
             Action::Job(job) => self.save(job),
             Action::Receipt(_) => {}
+            Action::Report(action) => Arc::make_mut(&mut self.reports).apply(action),
             Action::Token { hash, token: None } => _ = Arc::make_mut(&mut self.tokens).remove(hash),
             Action::Token { hash, token: Some(token) } => {
                 Arc::make_mut(&mut self.tokens).insert(hash.clone(), Arc::clone(token));

@@ -16,8 +16,15 @@ use crate::{Error, Result};
 const CHECKED_BYTES: u64 = 64 << 10;
 
 /// The folders whose every file is a [`StoredFile`].
-const FOLDERS: [&str; 6] =
-    [CHECKPOINTS, "rows", "rollups", "receipts", super::dimension::FOLDER, super::journal::PACK_FOLDER];
+const FOLDERS: [&str; 7] = [
+    CHECKPOINTS,
+    "rows",
+    "rollups",
+    "receipts",
+    super::dimension::FOLDER,
+    super::journal::PACK_FOLDER,
+    super::report::FOLDER,
+];
 
 /// A file lives as long as an `Arc` of this does: in a catalog, a checkpoint, or a query that is running.
 #[derive(Debug, Serialize, Deserialize)]

@@ -48,6 +48,11 @@ impl Frame {
         Ok(Self { epoch, time: chrono::Utc::now().timestamp_micros(), rows: rows.into() })
     }
 
+    pub(super) fn read_pack(files: &Files, pack: &StoredFile) -> Result<Vec<Self>> {
+        let bytes = files.read(pack, std::slice::from_ref(&(0..pack.size)))?.concat();
+        bincode::deserialize(&bytes).map_err(|error| files.objects.damaged(&pack.name, error))
+    }
+
     pub fn rows(&self) -> Result<RecordBatch> {
         let mut reader = StreamReader::try_new(zstd::Decoder::with_buffer(&self.rows[..]).map_err(internal)?, None)?;
         Ok(reader.next().ok_or_else(|| internal("a frame has no rows"))??)
@@ -64,8 +69,7 @@ pub struct Pack {
 
 impl Pack {
     pub fn frames(&self, files: &Files) -> Result<Vec<Frame>> {
-        let bytes = files.read(&self.file, std::slice::from_ref(&(0..self.file.size)))?.concat();
-        bincode::deserialize(&bytes).map_err(|error| files.objects.damaged(&self.file.name, error))
+        Frame::read_pack(files, &self.file)
     }
 }
 

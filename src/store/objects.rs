@@ -108,6 +108,18 @@ impl Objects {
         self.call(name, |store, path| async move { store.put(&path, payload).await.map(drop) })
     }
 
+    /// The same for a file of any size.
+    pub fn upload(&self, name: &str, file: std::fs::File) -> Result<()> {
+        self.call(name, |store, path| async move {
+            let mut writer = object_store::buffered::BufWriter::new(store, path).with_max_concurrency(2);
+            let written = match tokio::io::copy(&mut tokio::fs::File::from_std(file), &mut writer).await {
+                Ok(_) => tokio::io::AsyncWriteExt::shutdown(&mut writer).await,
+                Err(error) => writer.abort().await.map_err(Into::into).and(Err(error)),
+            };
+            written.map_err(|error| object_store::Error::Generic { store: "upload", source: error.into() })
+        })
+    }
+
     /// Refuses a bucket that lets a second create-only put through, since nothing would then fence a second writer.
     pub fn check_create_only(&self) -> Result<()> {
         if self.is_folder {
