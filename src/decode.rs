@@ -25,7 +25,7 @@ mod reader;
 mod refill;
 mod rows;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod time;
 
 use std::sync::Arc;

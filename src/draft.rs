@@ -5,6 +5,8 @@
 
 mod keys;
 mod kinds;
+#[cfg(test)]
+mod mutation;
 mod names;
 mod observed;
 mod text;

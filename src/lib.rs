@@ -61,6 +61,8 @@ mod draft;
 mod engine;
 mod error;
 mod metrics;
+#[cfg(test)]
+mod mutation;
 mod parallel;
 mod pipeline;
 mod postgres;

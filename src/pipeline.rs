@@ -7,6 +7,8 @@ mod difference;
 mod dimension;
 mod file;
 mod kafka;
+#[cfg(test)]
+mod mutation;
 mod outlet;
 mod report;
 mod rollup;

@@ -13,6 +13,8 @@ mod job;
 mod journal;
 mod lease;
 mod log;
+#[cfg(test)]
+mod mutation;
 mod objects;
 mod parquet;
 mod receipts;

@@ -3,4 +3,5 @@
 mod dice;
 mod line;
 pub mod listings;
+pub mod video;
 pub mod yahoo;

@@ -21,7 +21,6 @@ use crate::line::Lines;
 /// The pipeline file that reads these logs.
 pub const PIPELINE: &str = include_str!("../yahoo/pipeline.toml");
 
-const CAMPAIGNS: u64 = 100;
 const ADS_OF_A_CAMPAIGN: u64 = 10;
 const WINDOW_MS: i64 = 10_000;
 const AD_TYPES: [&str; 5] = ["banner", "modal", "sponsored-search", "mail", "mobile"];
@@ -50,15 +49,22 @@ impl From<Draw> for u8 {
 pub struct Events {
     pub seed: u64,
     pub count: u64,
+    /// Each has ten ads.
+    pub campaigns: u64,
     /// The time of the first event, in epoch milliseconds.
     pub start_ms: i64,
     pub per_second: u64,
 }
 
 impl Events {
-    /// 100,000 events a second from noon on 2 March 2026, UTC.
+    /// 100 campaigns, and 100,000 events a second from noon on 2 March 2026, UTC.
     pub fn new(seed: u64, count: u64) -> Self {
-        Self { seed, count, start_ms: 1_772_452_800_000, per_second: 100_000 }
+        Self { seed, count, campaigns: 100, start_ms: 1_772_452_800_000, per_second: 100_000 }
+    }
+
+    /// What `yahoo/sample` holds.
+    pub fn sample() -> Self {
+        Self { campaigns: 3, per_second: 2, ..Self::new(1, 60) }
     }
 
     /// Writes the events numbered `range` as JSON Lines, and returns their number.
@@ -68,7 +74,7 @@ impl Events {
             let dice = self.dice(number);
             uuid(lines.text(r#"{"user_id":""#), dice, Draw::UserId);
             uuid(lines.text(r#"","page_id":""#), dice, Draw::PageId);
-            uuid(lines.text(r#"","ad_id":""#), self.dice(ad_of(dice)), Draw::AdId);
+            uuid(lines.text(r#"","ad_id":""#), self.dice(self.ad_of(dice)), Draw::AdId);
             lines.text(r#"","ad_type":""#).text(dice.pick(Draw::AdType, &AD_TYPES, 1));
             lines.text(r#"","event_type":""#).text(dice.pick(Draw::EventType, &EVENT_TYPES, 1));
             lines.text(r#"","event_time":""#).int(self.time_ms(number));
@@ -80,7 +86,7 @@ impl Events {
     /// Writes each ad's campaign as JSON Lines, and returns their number.
     pub fn write_ads(&self, out: impl Write) -> io::Result<u64> {
         let mut lines = Lines::new(out);
-        for ad in 0..CAMPAIGNS * ADS_OF_A_CAMPAIGN {
+        for ad in 0..self.campaigns * ADS_OF_A_CAMPAIGN {
             uuid(lines.text(r#"{"ad_id":""#), self.dice(ad), Draw::AdId);
             lines
                 .text(r#"","campaign_id":""#)
@@ -104,7 +110,7 @@ impl Events {
         for (number, dice) in (0..self.count).map(|number| (number, self.dice(number))) {
             if dice.pick(Draw::EventType, &EVENT_TYPES, 1) == "view" {
                 let window = self.time_ms(number).div_euclid(WINDOW_MS) * WINDOW_MS;
-                *views.entry((ad_of(dice) / ADS_OF_A_CAMPAIGN, window)).or_default() += 1;
+                *views.entry((self.ad_of(dice) / ADS_OF_A_CAMPAIGN, window)).or_default() += 1;
             }
         }
         views.into_iter().map(|((campaign, window), count)| ((self.campaign_id(campaign), window), count)).collect()
@@ -112,6 +118,10 @@ impl Events {
 
     fn dice(&self, number: u64) -> Dice {
         Dice::new(self.seed, number)
+    }
+
+    fn ad_of(&self, event: Dice) -> u64 {
+        event.bits(Draw::Ad) % (self.campaigns.max(1) * ADS_OF_A_CAMPAIGN)
     }
 
     fn time_ms(&self, number: u64) -> i64 {
@@ -122,10 +132,6 @@ impl Events {
         let bits = self.dice(campaign).bits(Draw::CampaignId);
         format!("{:08x}-{:04x}-{:04x}-8000-{campaign:012x}", bits >> 32, (bits >> 16) as u16, bits as u16)
     }
-}
-
-fn ad_of(event: Dice) -> u64 {
-    event.bits(Draw::Ad) % (CAMPAIGNS * ADS_OF_A_CAMPAIGN)
 }
 
 fn uuid(lines: &mut Lines<impl Write>, dice: Dice, draw: Draw) {

@@ -1,4 +1,8 @@
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
 use super::*;
+use crate::mutation::{mutate, overwrite, rounds};
 
 const SCHEMA: &str = r#"{"type": "record", "name": "Sale", "namespace": "shop", "fields": [
     {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
@@ -56,4 +60,20 @@ fn endless_values_are_refused() {
     let nulls = r#"{"type": "array", "items": "null"}"#;
     assert!(json(nulls, &[0xfe, 0xff, 0xff, 0xff, 0xff, 0x7f]).unwrap_err().contains("too large"));
     assert!(json(r#""Missing""#, &[]).unwrap_err().contains("not defined"));
+}
+
+#[test]
+fn mutated_values_and_schemas_are_refused_or_give_json() {
+    let (value, mut rng) = (hex::decode(VALUE).unwrap(), StdRng::seed_from_u64(1));
+    for round in rounds(6000) {
+        let (mut schema, mut value) = (SCHEMA.as_bytes().to_vec(), value.clone());
+        match round % 3 {
+            0 => mutate(&mut schema, &mut rng),
+            1 => mutate(&mut value, &mut rng),
+            _ => (0..3).for_each(|_| overwrite(&mut value, &mut rng)),
+        }
+        if let Ok(text) = json(&String::from_utf8_lossy(&schema), &value) {
+            serde_json::from_str::<serde::de::IgnoredAny>(&text).unwrap();
+        }
+    }
 }

@@ -6,8 +6,8 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::decode::Origin;
-use crate::decode::tests::mutation::mutate;
 use crate::decode::tests::{Outcome, pipeline};
+use crate::mutation::{mutate, rounds};
 
 const LONG_KEY: &str = "a key that is longer than any guess can be";
 const ODD_VALUES: &str = r#"null true 0 -0 01 - 1.0 1e2 -1.5E-3 12345678 1234567890123456 12345678901234567
@@ -56,7 +56,7 @@ fn both_paths_give_the_same_rows_and_reasons() {
         pipeline("ts = 'timestamp', n = 'int', s = 'text', f = 'float', d = 'decimal(30,2)', b = 'bool'", "");
     let layout = Layout::new(&pipeline, 0, Origin::default()).unwrap();
     let (mut rng, mut accepted) = (StdRng::seed_from_u64(1), 0);
-    for round in 0..5000 {
+    for round in rounds(5000) {
         let bytes: Vec<u8> = (0..rng.random_range(1..12)).flat_map(|_| line(&mut rng)).collect();
         let text = Text { bytes: &bytes, first_line: 1, records: 1 };
         let framing = if round % 4 == 0 { Framing::Objects } else { Framing::Lines };

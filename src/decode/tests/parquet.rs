@@ -99,3 +99,39 @@ fn a_file_resumes_by_rows_and_is_refused_when_cut_off() {
     let reader = Reader::open_file(&simple(), 0, origin(None), on_disk, "unused".as_ref()).unwrap();
     assert_eq!(drain(reader, &[]).unwrap().rows, whole.rows);
 }
+
+/// Small files with flat and nested columns, that between them have each codec, kind of page and encoding.
+pub fn in_every_encoding() -> Vec<Vec<u8>> {
+    use ::parquet::basic::{Compression::*, Encoding};
+    use ::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion::*};
+    let line = |n: i64| {
+        let ads = vec![serde_json::json!({ "slot": n, "seen": n % 2 == 0 }); n as usize % 3];
+        let (s, device) = ((n % 4 > 0).then(|| format!("é{}", n % 3)), serde_json::json!({ "os": "ios" }));
+        serde_json::json!({ "ts": MIDNIGHT + n, "n": n, "s": s, "d": n as f64 / 4.0, "device": device, "ads": ads })
+    };
+    let json: String = (0..12).map(|n| format!("{}\n", line(n))).collect();
+    let (schema, _) = arrow::json::reader::infer_json_schema(json.as_bytes(), None).unwrap();
+    let rows =
+        arrow::json::ReaderBuilder::new(Arc::new(schema)).build(json.as_bytes()).unwrap().next().unwrap().unwrap();
+    let settings = [
+        (UNCOMPRESSED, PARQUET_1_0, true),
+        (UNCOMPRESSED, PARQUET_1_0, false),
+        (UNCOMPRESSED, PARQUET_2_0, false),
+        (SNAPPY, PARQUET_2_0, true),
+        (ZSTD(Default::default()), PARQUET_1_0, true),
+        (GZIP(Default::default()), PARQUET_2_0, false),
+        (LZ4, PARQUET_1_0, false),
+    ];
+    let file = |(codec, version, has_dictionary)| {
+        let properties = WriterProperties::builder().set_compression(codec).set_writer_version(version);
+        let properties =
+            properties.set_dictionary_enabled(has_dictionary).set_statistics_enabled(EnabledStatistics::None);
+        let properties = properties.set_column_encoding("d".into(), Encoding::BYTE_STREAM_SPLIT).build();
+        let options = ::parquet::arrow::arrow_writer::ArrowWriterOptions::new().with_skip_arrow_metadata(true);
+        let mut writer =
+            ArrowWriter::try_new_with_options(Vec::new(), rows.schema(), options.with_properties(properties));
+        writer.as_mut().unwrap().write(&rows).unwrap();
+        writer.unwrap().into_inner().unwrap()
+    };
+    settings.into_iter().map(file).collect()
+}
