@@ -22,13 +22,19 @@ pub fn mutate(bytes: &mut Vec<u8>, rng: &mut StdRng) {
 
 /// Keeps every byte in its place, so that a binary format's offsets still lead to the damage.
 pub fn overwrite(bytes: &mut [u8], rng: &mut StdRng) {
-    const EXTREMES: [&[u8]; 5] =
-        [b"\0", b"\x01", b"\x7f", b"\xff\xff\xff\xff\x07", b"\xfe\xff\xff\xff\xff\xff\xff\x7f"];
+    const EXTREMES: [&[u8]; 6] = [
+        b"\0",
+        b"\x01",
+        b"\x7f",
+        b"\xfe\xff\xff\xff\x0f",
+        b"\xff\xff\xff\xff\x07",
+        b"\xfe\xff\xff\xff\xff\xff\xff\x7f",
+    ];
     let at = rng.random_range(0..bytes.len());
     match rng.random_range(0..4) {
         0 => bytes[at] ^= 1 << rng.random_range(0..8),
         1 => bytes[at] = rng.random(),
         2 => bytes[at] = bytes[rng.random_range(0..bytes.len())],
-        _ => bytes[at..].iter_mut().zip(EXTREMES[rng.random_range(0..5)]).for_each(|(byte, new)| *byte = *new),
+        _ => bytes[at..].iter_mut().zip(EXTREMES[rng.random_range(0..6)]).for_each(|(byte, new)| *byte = *new),
     }
 }

@@ -1,7 +1,7 @@
 //! JSON records.
 //!
-//! `general` defines what a record means. `flat` gives the same rows several times faster for the usual records,
-//! and leaves the others to it.
+//! `general` defines what a record means. `flat` and `general::nested` give the same rows several times faster for
+//! the usual records, and leave the others to it.
 
 mod flat;
 mod general;
@@ -17,21 +17,19 @@ use super::layout::Layout;
 use super::rows::{NOT_UTF8, Rows, Text};
 use crate::error::Result;
 use flat::Flat;
-use general::General;
+use general::{General, Nested};
 
 pub fn decode(layout: &Layout, text: Text<'_>, framing: Framing) -> Result<Decoded> {
-    decode_with(layout, text, framing, Flat::new(layout))
+    decode_with(layout, text, framing, true)
 }
 
-fn decode_with<'a>(
-    layout: &'a Layout,
-    text: Text<'a>,
-    framing: Framing,
-    mut flat: Option<Flat<'a>>,
-) -> Result<Decoded> {
+fn decode_with(layout: &Layout, text: Text<'_>, framing: Framing, is_fast: bool) -> Result<Decoded> {
     let mut rows = Rows::new(layout, text, &[]);
-    let general = General::new(layout);
-    let lines = simdutf8::basic::from_utf8(text.bytes).ok().filter(|_| matches!(framing, Framing::Lines));
+    let (general, mut flat) = (General::new(layout), Flat::new(layout).filter(|_| is_fast));
+    let valid = simdutf8::basic::from_utf8(text.bytes).ok();
+    let lines = valid.filter(|_| matches!(framing, Framing::Lines));
+    let may_nest = is_fast && flat.is_none() && layout.only_element.is_none();
+    let mut nested = valid.filter(|_| may_nest).map(|valid| Nested::new(&general, valid));
     let mut at = 0;
     loop {
         if let (Some(flat), Some(lines)) = (&mut flat, lines) {
@@ -39,7 +37,9 @@ fn decode_with<'a>(
         }
         let Some(record) = framing.record(text.bytes, at, true).filter(|record| record.next > at) else { break };
         at = record.next;
-        if record.is_blank(text.bytes) {
+        if record.is_blank(text.bytes)
+            || nested.as_mut().and_then(|fast| fast.read(&mut rows, record.span.clone())).is_some()
+        {
             continue;
         }
         let Ok(json) = simdutf8::basic::from_utf8(&text.bytes[record.span.clone()]) else {

@@ -1,20 +1,29 @@
 //! Parquet files, read a batch at a time so that no row group is in memory whole.
 
+mod footer;
+mod pages;
+
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowGroups, RowSelection,
 };
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
 
-use super::{MAX_NESTING, MAX_RECORD_BYTES, Mark};
+use super::{MAX_RECORD_BYTES, Mark};
+use pages::Chunks;
 
 pub const MAGIC: &[u8] = b"PAR1";
+const MAX_FOOTER_BYTES: usize = 64 << 20;
+const MAX_ROW_BYTES: i64 = 64 << 20;
 const BATCH_ROWS: i64 = 16_384;
 
 pub struct ParquetFile {
@@ -31,11 +40,9 @@ impl ParquetFile {
         let metadata = guarded(|| {
             // Without the writer's Arrow schema, equal Parquet types read alike whoever wrote them.
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-            let plain = ArrowReaderMetadata::load(&file, options.clone())?;
+            let footer = ParquetMetaDataReader::decode_metadata(&read_footer(&file)?)?;
+            let plain = ArrowReaderMetadata::try_new(Arc::new(footer), options.clone())?;
             let leaves = plain.parquet_schema().columns();
-            if leaves.iter().any(|leaf| leaf.path().parts().len() > MAX_NESTING) {
-                return Err(ParquetError::General(format!("it is nested more than {MAX_NESTING} deep")));
-            }
             let mut int96 = leaves.iter().map(|leaf| leaf.physical_type() == Type::INT96);
             if !int96.clone().any(|is_int96| is_int96) {
                 return Ok(plain);
@@ -74,12 +81,41 @@ impl ParquetFile {
 
     fn open_batches(&self) -> Result<ParquetRecordBatchReader, ParquetError> {
         let groups = self.metadata.metadata().row_groups().iter();
-        let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(1);
-        let rows = (MAX_RECORD_BYTES as i64 / row_bytes.max(1)).clamp(1, BATCH_ROWS);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.try_clone()?, self.metadata.clone())
-            .with_batch_size(rows as usize);
-        if self.rows_passed > 0 { builder.with_offset(self.rows_passed as usize) } else { builder }.build()
+        let most = groups.map(row_bytes).max().unwrap_or(1);
+        if most > MAX_ROW_BYTES {
+            return Err(ParquetError::General(format!("its rows take over {} MiB each", MAX_ROW_BYTES >> 20)));
+        }
+        let rows = (MAX_RECORD_BYTES as i64 / most.max(1)).clamp(1, BATCH_ROWS);
+        let (schema, fields) = (self.metadata.parquet_schema(), self.metadata.schema().fields());
+        let levels = parquet_to_arrow_field_levels(schema, ProjectionMask::all(), Some(fields))?;
+        let chunks = Chunks { file: Arc::new(self.file.try_clone()?), metadata: Arc::clone(self.metadata.metadata()) };
+        let (passed, all) = (self.rows_passed as usize, chunks.num_rows());
+        let rest = (passed > 0).then(|| RowSelection::from_consecutive_ranges(std::iter::once(passed..all), all));
+        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunks, rows as usize, rest)
     }
+}
+
+/// About what a row takes once it is decoded. Repeated values and nulls take next to nothing in the file.
+fn row_bytes(group: &RowGroupMetaData) -> i64 {
+    let bytes = |chunk: &ColumnChunkMetaData| {
+        let slots = chunk.num_values().saturating_mul(chunk.column_descr().type_length().max(8).into());
+        slots.saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).max(chunk.uncompressed_size())
+    };
+    group.columns().iter().map(bytes).fold(0, i64::saturating_add) / group.num_rows().max(1)
+}
+
+fn read_footer(file: &File) -> Result<Vec<u8>, ParquetError> {
+    let (mut tail, too_short) = ([0; 8], || ParquetError::EOF("it is shorter than its footer".into()));
+    let end = file.metadata()?.len().checked_sub(8).ok_or_else(too_short)?;
+    file.read_exact_at(&mut tail, end)?;
+    let len = FooterTail::try_new(&tail)?.metadata_length();
+    let start = end.checked_sub(len as u64).ok_or_else(too_short)?;
+    if len > MAX_FOOTER_BYTES {
+        return Err(ParquetError::General(format!("its footer is over {} MiB", MAX_FOOTER_BYTES >> 20)));
+    }
+    let mut bytes = vec![0; len];
+    file.read_exact_at(&mut bytes, start)?;
+    footer::check(&bytes).map(|()| bytes).map_err(ParquetError::General)
 }
 
 /// INT96 holds instants in UTC, and would wrap outside the years 1677 to 2262 if it were read as nanoseconds.
@@ -101,5 +137,5 @@ fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Strin
         Ok(Err(error)) => error.to_string(),
         Err(_) => "its parts do not agree".to_owned(),
     };
-    Err(format!("the Parquet file is cut off or damaged ({cause}); copy it again"))
+    Err(format!("the Parquet file is cut off, damaged or past a limit ({cause}); copy or write it again"))
 }

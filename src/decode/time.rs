@@ -36,7 +36,7 @@ impl TimeRule {
         if let Some((format, items)) = &self.format {
             return self.by_format(text, items).map_err(|error| format!("does not fit `format = {format:?}`: {error}"));
         }
-        if let Some(micros) = self.year_first(text.as_bytes()) {
+        if let Some(micros) = text.parse().map_or_else(|_| self.year_first(text.as_bytes()), epoch_to_micros) {
             return Ok(micros);
         }
         if let Ok(number) = Number::parse(text) {

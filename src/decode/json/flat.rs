@@ -208,7 +208,7 @@ impl<'a> Flat<'a> {
     }
 }
 
-fn after_spaces(text: &[u8], at: usize) -> usize {
+pub fn after_spaces(text: &[u8], at: usize) -> usize {
     at + text[at..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count()
 }
 
@@ -230,7 +230,7 @@ fn read_undeclared(rows: &mut Rows<'_>, name: &str, text: &str, at: usize) -> Op
 }
 
 /// The well-formed value at `at`, if it ends within its line, and the position after it.
-fn any_value(text: &str, at: usize) -> Option<(&str, usize)> {
+pub fn any_value(text: &str, at: usize) -> Option<(&str, usize)> {
     let bytes = text.as_bytes();
     let at = after_spaces(bytes, at);
     let plain = scan::plain_string(bytes, at).or_else(|| scan::integer(bytes, at).map(|(_, end)| end)).or_else(|| {

@@ -1,10 +1,14 @@
 //! Any JSON record, read with `serde_json`: nested paths, `unnest`, and the reasons for broken ones.
 
+mod nested;
+
 use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+pub use nested::Nested;
 
 use super::{push_json, unquote};
 use crate::decode::MAX_NESTING;
@@ -14,7 +18,7 @@ use crate::decode::rows::{Rows, close_object, write_member};
 use crate::error::{Error, Result};
 
 const MAX_MEMBERS: usize = 16_384;
-const ROWS_FOR_PATHS: usize = 256;
+const ROWS_FOR_PATHS: usize = 16;
 const MAX_ELEMENTS: usize = 10_000;
 /// `unnest` repeats a record's own fields for each element, so a small block can make many bytes.
 const MAX_UNNESTED_BYTES: usize = 512 << 20;
@@ -106,8 +110,7 @@ impl<'a> General<'a> {
         };
         note_undeclared(rows, "", &members);
         let only = rows.layout.only_element;
-        let index = only.map_or(0, |position| position.saturating_sub(1));
-        let mut walk = Walk { values: vec![None; self.columns], rest: Vec::new(), index, elements: 0, positions: &[] };
+        let mut walk = self.walk(only.map_or(0, |position| position.saturating_sub(1)));
         loop {
             walk.members(&members);
             if only.is_some() && walk.index >= walk.elements {
@@ -126,6 +129,10 @@ impl<'a> General<'a> {
                 )));
             }
         }
+    }
+
+    fn walk<'j>(&self, index: usize) -> Walk<'j> {
+        Walk { values: vec![None; self.columns], rest: Vec::new(), index, elements: 0, positions: &[] }
     }
 
     fn parse<'j>(&'j self, json: &'j str) -> Result<Vec<Member<'j>>, String> {

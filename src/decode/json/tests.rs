@@ -50,22 +50,71 @@ fn line(rng: &mut StdRng) -> Vec<u8> {
     line
 }
 
-#[test]
-fn both_paths_give_the_same_rows_and_reasons() {
-    let pipeline =
-        pipeline("ts = 'timestamp', n = 'int', s = 'text', f = 'float', d = 'decimal(30,2)', b = 'bool'", "");
-    let layout = Layout::new(&pipeline, 0, Origin::default()).unwrap();
+/// A record with objects and an array in it, any part of which may be missing, doubled or of another kind.
+fn nested_value(key: &str, rng: &mut StdRng) -> String {
+    let keys: &[&str] = match key {
+        _ if rng.random_bool(0.03) => return value(key, rng),
+        "" => &["ts", "other", "device", "ads", "ads.n", "s"],
+        "device" => &["s", "geo", "other"],
+        "geo" | "ad" => &["n", "other"],
+        "ads" => {
+            return format!(
+                "[{}]",
+                Vec::from_iter((0..rng.random_range(0..4)).map(|_| nested_value("ad", rng))).join(", ")
+            );
+        }
+        _ => return value(key, rng),
+    };
+    let keys: Vec<_> =
+        keys.iter().flat_map(|key| vec![key; *[1, 1, 1, 1, 1, 1, 1, 0, 0, 2].choose(rng).unwrap()]).collect();
+    format!("{{{}}}", Vec::from_iter(keys.iter().map(|key| format!("\"{key}\": {}", nested_value(key, rng)))).join(","))
+}
+
+fn nested_line(rng: &mut StdRng) -> Vec<u8> {
+    let mut line = (nested_value("", rng) + "\n").into_bytes();
+    if rng.random_bool(0.1) {
+        mutate(&mut line, rng);
+    }
+    // One bad byte would send the whole block the general way.
+    String::from_utf8_lossy(&line).into_owned().into_bytes()
+}
+
+/// Returns how many rows were accepted.
+fn compare_paths(
+    columns: &str,
+    settings: &str,
+    blocks: usize,
+    lines: usize,
+    line: fn(&mut StdRng) -> Vec<u8>,
+) -> usize {
+    let layout = Layout::new(&pipeline(columns, settings), 0, Origin::default()).unwrap();
     let (mut rng, mut accepted) = (StdRng::seed_from_u64(1), 0);
-    for round in rounds(5000) {
-        let bytes: Vec<u8> = (0..rng.random_range(1..12)).flat_map(|_| line(&mut rng)).collect();
+    for round in rounds(blocks) {
+        let bytes: Vec<u8> = (0..rng.random_range(1..lines)).flat_map(|_| line(&mut rng)).collect();
         let text = Text { bytes: &bytes, first_line: 1, records: 1 };
         let framing = if round % 4 == 0 { Framing::Objects } else { Framing::Lines };
-        let [fast, general] = [Flat::new(&layout), None]
-            .map(|flat| Outcome::default().add(decode_with(&layout, text, framing, flat).unwrap()));
+        let [fast, general] =
+            [true, false].map(|is_fast| Outcome::default().add(decode_with(&layout, text, framing, is_fast).unwrap()));
         assert_eq!(fast, general, "{}", bytes.escape_ascii());
         accepted += fast.rows.len();
     }
-    assert!(accepted > 10_000, "{accepted}");
+    accepted
+}
+
+#[test]
+fn both_paths_give_the_same_rows_and_reasons_for_mutated_records() {
+    let columns = "ts = 'timestamp', n = 'int', s = 'text', f = 'float', d = 'decimal(30,2)', b = 'bool'";
+    assert!(compare_paths(columns, "", 5000, 12, line) > 10_000);
+}
+
+#[test]
+fn both_paths_give_the_same_rows_and_reasons_for_mutated_nested_records() {
+    let columns = "ts = 'timestamp', s = { type = 'text', from = 'device.s' }, g = { type = 'int', from = 'device.geo.n' }, \
+                   n = { type = 'int', from = 'ads.n' }, place = { type = 'int', from = 'ads.#' }";
+    let whole = format!("{columns}, ad = {{ type = 'text', from = 'ads' }}");
+    for (columns, settings) in [(columns, "unnest = 'ads'"), (columns, ""), (&whole, "unnest = 'ads'")] {
+        assert!(compare_paths(columns, settings, 150, 120, nested_line) > 3000);
+    }
 }
 
 #[test]

@@ -135,3 +135,18 @@ pub fn in_every_encoding() -> Vec<Vec<u8>> {
     };
     settings.into_iter().map(file).collect()
 }
+
+#[test]
+fn counts_in_a_footer_that_would_end_the_process_are_refused() {
+    // Thrift's compact form of the version and of a list of schema elements, and then whatever follows.
+    let file = |count: &[u8], elements: &[u8], rest: &[u8]| {
+        let footer = [b"\x15\x02\x19\xfc", count, elements, rest].concat();
+        error([b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat())
+    };
+    let (group, leaf) = (b"\x35\x00\x18\x01a\x15\x02\x00", b"\x15\x02\x25\x00\x18\x01a\x00");
+    let deep = [&group.repeat(1 << 14)[..], leaf].concat();
+    assert!(file(b"\x81\x80\x01", &deep, b"\x16\x00\x19\x0c\x00").contains("nested more than 64"));
+    assert!(file(b"\x01", b"\x48\x01a\x15\xfe\xff\xff\xff\x0f\x00", b"\x16\x00\x19\x0c\x00").contains("not whole"));
+    let many_row_groups = b"\x16\x00\x19\xfc\xff\xff\xff\xff\x07\x00";
+    assert!(file(b"\x02", &[&group[..], leaf].concat(), many_row_groups).contains("footer cannot be read"));
+}
