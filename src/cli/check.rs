@@ -40,7 +40,7 @@ struct Declared {
     columns: Vec<String>,
 }
 
-/// What came of one stream's files.
+/// What came of the files of one stream or dimension.
 #[derive(Default, Serialize)]
 struct Reading {
     files: u64,
@@ -62,13 +62,15 @@ pub(super) fn run(format: Format, Arguments { pipeline, paths, rows }: Arguments
     if paths.is_empty() {
         return list_tables(format, &pipeline);
     }
-    let streams: Vec<String> = pipeline.stream_names().into_iter().map(str::to_owned).collect();
+    let inputs: Vec<&Stream> = (0..).map_while(|number| pipeline.input(number)).collect();
+    let streams: Vec<String> = inputs.iter().map(|input| input.name.clone()).collect();
+    let number = |name: &str| streams.iter().position(|known| known == name).unwrap_or_default();
     let mut readings: IndexMap<String, Reading> = IndexMap::new();
     let bar = progress(None);
     for argument in &paths {
         for file in files_of(argument, &streams)? {
             bar.set_message(printable(&file.relative));
-            readings.entry(file.stream.clone()).or_default().add_file(&pipeline, &file, rows)?;
+            readings.entry(file.stream.clone()).or_default().add_file(&pipeline, number(&file.stream), &file, rows)?;
         }
     }
     bar.finish_and_clear();
@@ -79,7 +81,7 @@ pub(super) fn run(format: Format, Arguments { pipeline, paths, rows }: Arguments
         let days = [reading.first_day, reading.last_day].map(|day| day.map(|day| day.to_string()).unwrap_or_default());
         counts.push([name.clone()].into_iter().chain(figures).chain(days));
         if format == Format::Table {
-            print(reading.columns(&pipeline.streams[pipeline.stream(name)?]))?;
+            print(reading.columns(inputs[number(name)]))?;
         }
     }
     print_result(format, &IndexMap::from([("streams", &readings)]), &counts)?;
@@ -96,8 +98,8 @@ pub(super) fn run(format: Format, Arguments { pipeline, paths, rows }: Arguments
 
 fn list_tables(format: Format, pipeline: &Pipeline) -> Result<()> {
     let (mut declared, mut table) = (Vec::new(), Table::new(["table", "columns"]));
-    for (name, kind) in pipeline.followed_tables() {
-        let columns: Vec<String> = pipeline.schema_of(kind).fields().iter().map(|field| field.name().clone()).collect();
+    for (name, _, schema) in pipeline.all_tables() {
+        let columns: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
         table.push([name.clone(), columns.join(", ")]);
         declared.push(Declared { name, columns });
     }
@@ -105,14 +107,16 @@ fn list_tables(format: Format, pipeline: &Pipeline) -> Result<()> {
 }
 
 impl Reading {
-    fn add_file(&mut self, pipeline: &Arc<Pipeline>, file: &Found, shown: usize) -> Result<()> {
-        let at = pipeline.stream(&file.stream)?;
-        let (stream, zone) = (&pipeline.streams[at], Zone::new(pipeline.timezone));
+    fn add_file(&mut self, pipeline: &Arc<Pipeline>, at: usize, file: &Found, shown: usize) -> Result<()> {
+        let stream = pipeline.input(at).ok_or_else(|| Error::Internal(format!("no input {at}")))?;
         let (mut reader, mut fields) = (file.open(pipeline, at)?, Fields::default());
         while let Some(block) = reader.next_block()? {
             let decoded = block.decode()?;
             fields.absorb(Fields::of(&decoded));
-            self.add_block(stream, &zone, decoded, shown)?;
+            if at < pipeline.streams.len() {
+                self.add_days(decoded.rows.column(stream.time), &Zone::new(pipeline.timezone));
+            }
+            self.add_block(stream, decoded, shown)?;
         }
         self.files += 1;
         self.notes.extend(fields.absent_columns(stream).iter().map(|why| format!("{}: {why}", file.path.display())));
@@ -121,7 +125,14 @@ impl Reading {
         Ok(())
     }
 
-    fn add_block(&mut self, stream: &Stream, zone: &Zone, decoded: Decoded, shown: usize) -> Result<()> {
+    fn add_days(&mut self, times: &dyn Array, zone: &Zone) {
+        let times = times.as_primitive::<TimestampMicrosecondType>();
+        let day = |time: Option<i64>| time.and_then(|time| NaiveDate::from_epoch_days(zone.day(time)));
+        self.first_day = self.first_day.into_iter().chain(day(min(times))).min();
+        self.last_day = self.last_day.max(day(max(times)));
+    }
+
+    fn add_block(&mut self, stream: &Stream, decoded: Decoded, shown: usize) -> Result<()> {
         let Decoded { rows, filtered, rejected, .. } = decoded;
         self.accepted += rows.num_rows() as u64;
         self.filtered += filtered.num_rows() as u64;
@@ -131,10 +142,6 @@ impl Reading {
         for (column, values) in stream.columns.iter().zip(rows.columns()) {
             *self.nulls.entry(column.name.clone()).or_default() += values.null_count();
         }
-        let times = rows.column(stream.time).as_primitive::<TimestampMicrosecondType>();
-        let day = |time: Option<i64>| time.and_then(|time| NaiveDate::from_epoch_days(zone.day(time)));
-        self.first_day = self.first_day.into_iter().chain(day(min(times))).min();
-        self.last_day = self.last_day.max(day(max(times)));
         self.keep(&rows.project(&(0..stream.columns.len()).collect::<Vec<_>>())?, shown)
     }
 

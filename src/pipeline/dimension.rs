@@ -122,7 +122,7 @@ pub fn web_address(text: &str) -> Result<url::Url> {
     })
 }
 
-fn address(setting: &Setting, has_password: impl Fn(&str) -> Result<bool>) -> Checked<Value> {
+pub(super) fn address(setting: &Setting, has_password: impl Fn(&str) -> Result<bool>) -> Checked<Value> {
     match Value::read(setting)? {
         Value::Written(text) if has_password(&text).map_err(|error| setting.secret_fault(error.to_string()))? => {
             Value::read_secret(setting)
@@ -131,7 +131,7 @@ fn address(setting: &Setting, has_password: impl Fn(&str) -> Result<bool>) -> Ch
     }
 }
 
-fn header(setting: &Setting) -> Checked<(String, Value)> {
+pub(super) fn header(setting: &Setting) -> Checked<(String, Value)> {
     let name = reqwest::header::HeaderName::try_from(setting.name)
         .map_err(|_| setting.fault(format!("{:?} cannot name a header", setting.name)))?;
     let is_secret = SECRET_WORDS.iter().any(|word| name.as_str().contains(word));

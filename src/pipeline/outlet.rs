@@ -71,7 +71,7 @@ pub struct FileSettings {
 }
 
 impl Pipeline {
-    pub(crate) fn followed_tables(&self) -> Vec<(String, Followed)> {
+    pub(super) fn followed_tables(&self) -> Vec<(String, Followed)> {
         let streams = self.streams.iter().enumerate().map(|(at, stream)| (stream.name.clone(), Followed::Stream(at)));
         let sessions = self.sessions.iter().enumerate().flat_map(|(at, session)| {
             [(session.events_table(), Followed::Events(at)), (session.sessions_table(), Followed::Sessions(at))]

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use chrono::{Datelike, Days, NaiveDate};
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
@@ -179,12 +179,16 @@ fn read_request(
 }
 
 impl Pipeline {
-    /// A table's columns and, unless it is a dimension, the table.
-    fn report_table(&self, name: &str) -> Result<(Option<Followed>, arrow::datatypes::SchemaRef), String> {
+    /// Each table's name, the table unless it is a dimension, and its columns.
+    pub(crate) fn all_tables(&self) -> Vec<(String, Option<Followed>, SchemaRef)> {
         let followed =
             self.followed_tables().into_iter().map(|(name, table)| (name, Some(table), self.schema_of(table)));
         let dimensions = self.dimensions.iter().map(|one| (one.name().to_owned(), None, Arc::clone(one.schema())));
-        let tables: Vec<_> = followed.chain(dimensions).collect();
+        followed.chain(dimensions).collect()
+    }
+
+    fn report_table(&self, name: &str) -> Result<(Option<Followed>, SchemaRef), String> {
+        let tables = self.all_tables();
         let found = tables.iter().find(|table| table.0 == name).map(|(_, table, schema)| (*table, Arc::clone(schema)));
         found.ok_or_else(|| unknown("table", name, tables.iter().map(|table| table.0.as_str())))
     }

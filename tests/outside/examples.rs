@@ -92,8 +92,9 @@ fn video_orders_have_exact_delivery_reach_and_frequency() {
     };
     let starts = records("logs/beacons.jsonl").into_iter().filter(|beacon| beacon["event"] == "start");
     let starts: BTreeSet<_> = starts.map(|one| (one["request_id"].to_string(), one["position"].as_u64())).collect();
-    // For each order: the ads served, the cents for a thousand of those that started, and each viewer's starts.
-    let mut orders: BTreeMap<i64, (u64, i64, BTreeMap<String, u64>)> = BTreeMap::new();
+    /// The ads served, the cents for a thousand of those that started, and each viewer's starts.
+    type Figures = (u64, i64, BTreeMap<String, u64>);
+    let mut orders: BTreeMap<i64, Figures> = BTreeMap::new();
     for request in records("logs/requests.jsonl").iter().filter(|request| request["device"]["type"] != "crawler") {
         for (position, ad) in (1..).zip(request["ads"].as_array().unwrap()) {
             let (served, cents, viewers) = orders.entry(ad["order"].as_i64().unwrap()).or_default();
@@ -104,7 +105,7 @@ fn video_orders_have_exact_delivery_reach_and_frequency() {
             }
         }
     }
-    let expect = |row: &dyn Fn(i64, &(u64, i64, BTreeMap<String, u64>)) -> Json| -> Json {
+    let expect = |row: &dyn Fn(i64, &Figures) -> Json| -> Json {
         orders.iter().map(|(order, figures)| row(*order, figures)).collect()
     };
     let delivery = "select order_id, bool_and(advertiser is null), sum(served), cast(sum(spend) * 100000 as int) \
