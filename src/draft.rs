@@ -70,7 +70,7 @@ pub fn draft(files: &[Found], timezone: chrono_tz::Tz) -> Result<Draft> {
         let need = "there is no stream to draft: a stream needs records, with a field that is a time in all of them";
         return Err(Error::Input([need.to_owned()].into_iter().chain(notes).collect::<Vec<_>>().join("\n")));
     }
-    let session = keys::session(&tables);
+    let session = keys::session(&tables, timezone);
     if let Some(session) = &session {
         kinds::agree(&mut tables, &session.streams);
     }

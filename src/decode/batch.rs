@@ -79,7 +79,7 @@ fn names_if_nested<'a>(
 }
 
 fn undeclared_fields(layout: &Layout, batch: &RecordBatch, names: &[&str], fields: &[usize]) -> Result<Undeclared> {
-    let mut undeclared = Undeclared::new(layout, names);
+    let mut undeclared = Undeclared::new(layout, names, batch.num_rows());
     fields.iter().for_each(|field| undeclared.note_name(names[*field]));
     if layout.stream().keep_undeclared {
         let fields = fields.iter().map(|field| (*field, names[*field]));

@@ -1,5 +1,6 @@
 //! The rows of a block of text, gathered field by field.
 
+use std::fmt::Write;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, StringBuilder};
@@ -8,6 +9,7 @@ use indexmap::IndexSet;
 use super::builder::Builder;
 use super::convert::{self, Value};
 use super::finish::{Converted, Failure, finish};
+use super::input::BLOCK_BYTES;
 use super::layout::{Layout, same_name};
 use super::{Decoded, MAX_UNDECLARED_NAMES, Rejected};
 use crate::error::Result;
@@ -47,7 +49,7 @@ impl<'a> Rows<'a> {
             layout,
             columns: layout.stream().columns.iter().enumerate().map(builder).collect(),
             present: layout.present_at_first(),
-            undeclared: Undeclared::new(layout, fields),
+            undeclared: Undeclared::new(layout, fields, text.records),
             text,
             spans: Vec::with_capacity(text.records),
             failures: Vec::new(),
@@ -162,27 +164,30 @@ pub fn element_of(origin: &str) -> (&str, Option<usize>) {
 pub struct Undeclared {
     /// The members of the row in progress, each followed by a comma.
     pub members: Vec<u8>,
-    /// The members that the folders give every row. They come first, so that a row's own field overrides one.
-    folders: Vec<u8>,
+    /// The brace, and the members that the folders give every row. A row's own field thus overrides one.
+    opening: String,
     keep: bool,
     /// Filled up with nulls only when a row has something, since most inputs never do.
     objects: StringBuilder,
     rows: usize,
+    expected: usize,
     names: IndexSet<String>,
 }
 
 impl Undeclared {
-    pub fn new(layout: &Layout, fields: &[&str]) -> Self {
-        let mut folders = Vec::new();
+    /// `expected` is a guess at the number of rows.
+    pub fn new(layout: &Layout, fields: &[&str], expected: usize) -> Self {
+        let mut opening = vec![b'{'];
         let mut names = IndexSet::new();
         for (name, value) in layout.undeclared_folders() {
             if !fields.iter().any(|field| same_name(field, name)) {
-                write_member(&mut folders, name, |out| write_string(out, value));
+                write_member(&mut opening, name, |out| write_string(out, value));
                 names.insert(name.clone());
             }
         }
         let keep = layout.stream().keep_undeclared;
-        Self { members: Vec::new(), folders, keep, objects: StringBuilder::with_capacity(0, 0), rows: 0, names }
+        let (opening, objects) = (String::from_utf8_lossy(&opening).into_owned(), StringBuilder::with_capacity(0, 0));
+        Self { members: Vec::new(), opening, keep, objects, rows: 0, expected, names }
     }
 
     pub fn note_name(&mut self, name: &str) {
@@ -193,17 +198,26 @@ impl Undeclared {
 
     #[inline]
     pub fn end_row(&mut self, row: usize) {
-        if self.keep && self.members.len() + self.folders.len() > 0 {
+        if self.keep && self.members.len() + self.opening.len() > 1 {
             self.write_object(row);
         }
         self.members.clear();
     }
 
     fn write_object(&mut self, row: usize) {
-        self.members.splice(..0, b"{".iter().chain(&self.folders).copied());
-        close_object(&mut self.members);
+        if row == 0 {
+            // If the first row has such fields, the others mostly do. Growing to that by steps would copy them all.
+            let bytes = (self.opening.len() + self.members.len()).saturating_mul(self.expected).min(BLOCK_BYTES);
+            self.objects = StringBuilder::with_capacity(self.expected, bytes + bytes / 16);
+        }
         self.objects.append_nulls(row - self.rows);
-        self.objects.append_option(simdutf8::basic::from_utf8(&self.members).ok());
+        let (opening, members) = match simdutf8::basic::from_utf8(&self.members).unwrap_or_default() {
+            "" => ("", self.opening.as_str()),
+            members => (self.opening.as_str(), members),
+        };
+        // These begin the value that the last call ends, and cannot fail.
+        _ = self.objects.write_str(opening).and(self.objects.write_str(members.strip_suffix(',').unwrap_or(members)));
+        self.objects.append_value("}");
         self.rows = row + 1;
     }
 

@@ -25,6 +25,8 @@ pub struct Session {
     pub windows: Vec<&'static str>,
     /// Some follower was stamped before its root.
     pub has_early: bool,
+    /// The sampled followers that have a root.
+    matched: usize,
 }
 
 fn can_be_key(column: &Column) -> bool {
@@ -68,7 +70,7 @@ pub fn dimension_key(table: &Table) -> Vec<usize> {
 }
 
 /// The root and key that the most streams follow.
-pub fn session(tables: &[Table]) -> Option<Session> {
+pub fn session(tables: &[Table], zone: Tz) -> Option<Session> {
     let mut best: Option<(_, Session)> = None;
     for (root, table) in tables.iter().enumerate().filter(|(_, table)| table.time.is_some()) {
         for column in table.columns.iter().filter(|column| can_be_key(column)) {
@@ -77,8 +79,8 @@ pub fn session(tables: &[Table]) -> Option<Session> {
             if !is_telling || distinct * 10 < table.observed.rows.len() {
                 continue;
             }
-            let Some(session) = followers(tables, root, vec![column.name.clone()]) else { continue };
-            let session = narrowed(tables, session);
+            let Some(session) = followers(tables, zone, root, vec![column.name.clone()]) else { continue };
+            let session = narrowed(tables, zone, session);
             let is_own = table.id.first().is_some_and(|id| table.columns[*id].name == column.name);
             let rank = (session.streams.len(), is_own, distinct);
             if !has_clash(tables, &session) && best.as_ref().is_none_or(|(best, _)| rank > *best) {
@@ -90,7 +92,7 @@ pub fn session(tables: &[Table]) -> Option<Session> {
 }
 
 /// Adds a column to a key that several rows of the root share, such as the ad among those of a request.
-fn narrowed(tables: &[Table], session: Session) -> Session {
+fn narrowed(tables: &[Table], zone: Tz, session: Session) -> Session {
     let root = &tables[session.streams[0]];
     let place = |name: &str| root.columns.iter().position(|column| column.name == name);
     let Some(first) = place(&session.key[0]).filter(|first| !tells_apart(root, &[*first])) else { return session };
@@ -98,35 +100,37 @@ fn narrowed(tables: &[Table], session: Session) -> Session {
     let seconds = root.id.iter().copied().chain(ids).filter(|second| *second != first);
     let mut narrower = seconds.filter_map(|second| {
         let key = vec![session.key[0].clone(), root.columns[second].name.clone()];
-        followers(tables, session.streams[0], key).filter(|narrower| narrower.streams == session.streams)
+        let narrower = followers(tables, zone, session.streams[0], key)?;
+        (narrower.streams == session.streams && narrower.matched * 10 >= session.matched * 9).then_some(narrower)
     });
     narrower.next().unwrap_or(session)
 }
 
 /// Each row's key and time.
-fn keyed_times<'t>(table: &'t Table, key: &[String]) -> Option<Vec<(Vec<&'t str>, i64)>> {
+fn keyed_times<'t>(table: &'t Table, zone: Tz, key: &[String]) -> Option<Vec<(Vec<&'t str>, i64)>> {
     let columns: Vec<&Column> = key.iter().map(|name| table.column(name)).collect::<Option<_>>()?;
     let time = &table.columns[table.time?];
-    let rule = TimeRule::new(Tz::UTC, time.formats.first().copied());
+    let rule = TimeRule::new(zone, time.formats.first().copied());
     let keyed = |(row, text): &(usize, std::rc::Rc<str>)| key_at(&columns, *row).zip(rule.parse(text.trim()).ok());
     Some(time.field.values.iter().filter_map(keyed).collect())
 }
 
 /// The streams whose rows have keys of the root's, and come after them.
-fn followers(tables: &[Table], root: usize, key: Vec<String>) -> Option<Session> {
+fn followers(tables: &[Table], zone: Tz, root: usize, key: Vec<String>) -> Option<Session> {
     let mut starts: HashMap<Vec<&str>, i64> = HashMap::new();
-    for (key, time) in keyed_times(&tables[root], &key)? {
+    for (key, time) in keyed_times(&tables[root], zone, &key)? {
         starts.entry(key).and_modify(|start| *start = time.min(*start)).or_insert(time);
     }
-    let mut session = Session { streams: vec![root], key, windows: Vec::new(), has_early: false };
+    let mut session = Session { streams: vec![root], key, windows: Vec::new(), has_early: false, matched: 0 };
     for (stream, table) in tables.iter().enumerate().filter(|(stream, _)| *stream != root) {
-        let rows = keyed_times(table, &session.key).unwrap_or_default();
+        let rows = keyed_times(table, zone, &session.key).unwrap_or_default();
         let mut delays: Vec<i64> = rows.iter().filter_map(|(key, time)| Some(time - starts.get(key)?)).collect();
         delays.sort_unstable();
         let Some((&shortest, &longest)) = delays.first().zip(delays.last()) else { continue };
         if delays[delays.len() / 2] >= 0 {
             let window = WINDOWS.iter().find(|(_, length)| *length >= 2 * longest).unwrap_or(&WINDOWS[3]);
             session.streams.push(stream);
+            session.matched += delays.len();
             session.windows.push(window.0);
             session.has_early |= (-SKEW..0).contains(&shortest);
         }

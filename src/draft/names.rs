@@ -87,7 +87,7 @@ pub fn of_columns(table: &str, fields: &[Field], unnest: Option<&str>) -> Vec<St
         }
         let inner = unnest.and_then(|array| Some((array, field.path.strip_prefix(array)?.strip_prefix('.')?)));
         let short = match inner {
-            Some((array, "#")) => format!("{}_position", singular(array)),
+            Some((_, "#")) => "position".to_owned(),
             Some((array, "id")) => format!("{}_id", singular(array)),
             Some((_, inner)) => plain(inner),
             None if full[at] == "id" => format!("{}_id", singular(table)),

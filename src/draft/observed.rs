@@ -138,9 +138,11 @@ impl Gathering {
         });
         for place in 0..elements.len().max(1).min(MOST_ROWS.saturating_sub(self.observed.rows.len())) {
             let mut inner = Vec::new();
-            if let Some((array, element)) = unnest.as_ref().zip(elements.get(place)) {
-                inner.push((format!("{array}.#"), Some((place + 1).to_string().into()), false));
-                walk(array.clone(), element, 1, &mut |path, value| inner.push(leaf(path, value)));
+            if let Some(array) = &unnest {
+                inner.push((format!("{array}.#"), Some(elements.len().min(place + 1).to_string().into()), false));
+                if let Some(element) = elements.get(place) {
+                    walk(array.clone(), element, 1, &mut |path, value| inner.push(leaf(path, value)));
+                }
             }
             self.add_row((json, place), own.iter().chain(&inner).chain(folders));
         }

@@ -68,7 +68,21 @@ fn write_table(table: &Table, lines: &mut Vec<String>) {
         lines.extend((!settings.is_empty()).then(|| format!("csv = {{ {} }}", settings.join(", "))));
     }
     lines.push(format!("\n[{heading}.columns]"));
-    lines.extend(table.columns.iter().map(column));
+    let position = table.observed.unnest.as_ref().map(|array| format!("{array}.#"));
+    for one in &table.columns {
+        lines.push(if position.as_ref() == Some(&one.field.path) { position_columns(one) } else { column(one) });
+    }
+}
+
+/// An empty array gives a row with no position, and an id cannot have a null in it.
+fn position_columns(Column { name, field, kind, .. }: &Column) -> String {
+    let (read, path) = (format!("{name}_or_null"), string(&field.path));
+    let sql = string(&format!("coalesce({}, 0)", identifier(&read)));
+    format!(
+        "{} = {{ type = \"int\", from = {path} }}\n{} = {{ type = \"{kind}\", sql = {sql} }}",
+        key(&read),
+        key(name)
+    )
 }
 
 fn column(Column { name, field, kind, formats }: &Column) -> String {
@@ -80,8 +94,7 @@ fn column(Column { name, field, kind, formats }: &Column) -> String {
         [one, other, ..] => comment = format!("  # Choose: format = {} or {}", string(one), string(other)),
     }
     settings.extend(field.is_optional.then(|| "optional = true".to_owned()));
-    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let key = if is_bare { name.clone() } else { string(name) };
+    let key = key(name);
     match settings.is_empty() {
         true => format!("{key} = \"{kind}\"{comment}"),
         false => format!("{key} = {{ type = \"{kind}\", {} }}{comment}", settings.join(", ")),
@@ -97,7 +110,8 @@ fn rollup(streams: &[&Table], from: &str, time: &str) -> String {
         let repeats = distinct > 1 && distinct < column.field.values.len();
         let is_own = streams[1..].iter().all(|follower| follower.column(&column.name).is_none());
         let is_few = is_word && distinct <= MOST_VALUES && is_label;
-        repeats && is_own && (is_few || is_id(&column.name) && distinct * 2 <= column.field.values.len())
+        let is_key = root.id.iter().any(|at| root.columns[*at].name == column.name);
+        repeats && is_own && !is_key && (is_few || is_id(&column.name) && distinct * 2 <= column.field.values.len())
     };
     let groups: Vec<&Column> = root.columns.iter().filter(is_group).take(GROUPS).collect();
     let mut taken: IndexSet<String> = groups.iter().map(|column| column.name.clone()).collect();
@@ -139,6 +153,10 @@ fn identifier(name: &str) -> String {
         && !name.starts_with(|c: char| c.is_ascii_digit())
         && !ALL_KEYWORDS.contains(&name.to_ascii_uppercase().as_str());
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+fn key(name: &str) -> String {
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') { name.to_owned() } else { string(name) }
 }
 
 /// JSON's strings are TOML's too, but for the one control character that JSON leaves as it is.

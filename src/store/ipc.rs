@@ -1,8 +1,9 @@
 //! Batches as an Arrow IPC stream. No batches are no bytes.
 
 use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
 use crate::Result;
@@ -14,6 +15,15 @@ pub fn write(out: &mut Vec<u8>, batches: &[RecordBatch]) -> Result<()> {
     Ok(writer.finish()?)
 }
 
+/// Unlike Arrow's other readers, this one sets no memory aside for a length that the bytes only claim.
 pub fn read(bytes: &[u8]) -> Result<Vec<RecordBatch>, ArrowError> {
-    if bytes.is_empty() { Ok(Vec::new()) } else { StreamReader::try_new(bytes, None)?.collect() }
+    let read = || {
+        let (mut rest, mut decoder, mut batches) = (Buffer::from(bytes), StreamDecoder::new(), Vec::new());
+        while !rest.is_empty() {
+            batches.extend(decoder.decode(&mut rest)?);
+        }
+        decoder.finish().map(|()| batches)
+    };
+    // Arrow panics on some offsets that lead outside a message.
+    std::panic::catch_unwind(read).unwrap_or_else(|_| Err(ArrowError::IpcError("its parts do not agree".into())))
 }

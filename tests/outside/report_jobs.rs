@@ -9,7 +9,7 @@ use crate::shop::{self, TAKINGS, order, visit};
 use crate::support::{Must, Trueup, assert_mentions, eventually, failure};
 
 /// It would take days.
-const ENDLESS: &str = "select count(*) from range(10000000) a, range(10000000) b where a.value % 7 + b.value % 5 = 99";
+const ENDLESS: &str = "select max(value % 7) from range(1000000000000000)";
 
 fn shop(more: &str) -> Trueup {
     let server = Trueup::serve(&format!("{}{more}", shop::PIPELINE), &[]);

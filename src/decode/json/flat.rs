@@ -219,25 +219,40 @@ fn read_declared(rows: &mut Rows<'_>, column: usize, text: &str, at: usize) -> O
     (!rows.has_failed()).then_some(end)
 }
 
-#[inline(never)]
+#[inline(always)]
 fn read_undeclared(rows: &mut Rows<'_>, name: &str, text: &str, at: usize) -> Option<usize> {
     let (json, end) = any_value(text, at)?;
-    // The name had no escapes, so it needs none.
-    for part in ["\"", name, "\":", json, ","] {
-        rows.undeclared.members.extend_from_slice(part.as_bytes());
+    let (members, bytes, value) = (&mut rows.undeclared.members, text.as_bytes(), end - json.len());
+    if bytes[..value].ends_with(b"\":") {
+        // Written without spaces, the member is just as it is to be kept.
+        scan::copy(bytes, value - name.len() - 3..end, members);
+    } else {
+        // The name had no escapes, so it needs none.
+        ["\"", name, "\":", json].iter().for_each(|part| members.extend_from_slice(part.as_bytes()));
     }
+    members.push(b',');
     Some(end)
 }
 
 /// The well-formed value at `at`, if it ends within its line, and the position after it.
+#[inline(always)]
 pub fn any_value(text: &str, at: usize) -> Option<(&str, usize)> {
-    let bytes = text.as_bytes();
-    let at = after_spaces(bytes, at);
-    let plain = scan::plain_string(bytes, at).or_else(|| scan::integer(bytes, at).map(|(_, end)| end)).or_else(|| {
-        ["null", "true", "false"].iter().find(|word| text[at..].starts_with(**word)).map(|word| at + word.len())
-    });
-    if let Some(end) = plain {
-        return Some((&text[at..end], end));
+    let (bytes, word) = (text.as_bytes(), |word: &str| text[at..].starts_with(word).then_some(at + word.len()));
+    let plain = match *bytes.get(at)? {
+        b'"' => scan::plain_string(bytes, at),
+        b'n' => word("null"),
+        b't' => word("true"),
+        b'f' => word("false"),
+        _ => scan::plain_number(bytes, at),
+    };
+    plain.map(|end| (&text[at..end], end)).or_else(|| other_value(text, at))
+}
+
+#[inline(never)]
+fn other_value(text: &str, from: usize) -> Option<(&str, usize)> {
+    let (bytes, at) = (text.as_bytes(), after_spaces(text.as_bytes(), from));
+    if at > from {
+        return any_value(text, at);
     }
     // A number or a string cannot pass the end of its line, but white space and brackets can.
     let rest = match bytes.get(at)? {

@@ -121,6 +121,29 @@ fn copy_escape(text: &[u8], at: usize, out: &mut Vec<u8>) -> Option<usize> {
     Some(at + 2)
 }
 
+/// Adds a part of the text to `out`.
+#[inline(always)]
+pub fn copy(text: &[u8], part: std::ops::Range<usize>, out: &mut Vec<u8>) {
+    if part.len() > WINDOW {
+        return out.extend_from_slice(&text[part]);
+    }
+    let kept = out.len() + part.len();
+    out.extend_from_slice(&window(text, part.start));
+    out.truncate(kept);
+}
+
+/// The position after the number at `at`, if it has no exponent.
+#[inline(always)]
+pub fn plain_number(text: &[u8], at: usize) -> Option<usize> {
+    let after_digits = |at: usize| Some(at + text.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let start = at + usize::from(*text.get(at)? == b'-');
+    let mut end = after_digits(start).filter(|end| *end == start + 1 || *end > start && text[start] != b'0')?;
+    if text.get(end) == Some(&b'.') {
+        end = after_digits(end + 1).filter(|after| *after > end + 1)?;
+    }
+    (!matches!(text.get(end), Some(b'e' | b'E'))).then_some(end)
+}
+
 /// The integer of up to 16 digits at `at`, and the position after it.
 #[inline(always)]
 pub fn integer(text: &[u8], at: usize) -> Option<(i64, usize)> {

@@ -54,8 +54,9 @@ fn line(rng: &mut StdRng) -> Vec<u8> {
 fn nested_value(key: &str, rng: &mut StdRng) -> String {
     let keys: &[&str] = match key {
         _ if rng.random_bool(0.03) => return value(key, rng),
-        "" => &["ts", "other", "device", "ads", "ads.n", "s"],
+        "" => &["ts", "other", "device", "ads.n", "ads", "s"],
         "device" => &["s", "geo", "other"],
+        "ads.n" => return value("n", rng),
         "geo" | "ad" => &["n", "other"],
         "ads" => {
             return format!(

@@ -16,7 +16,7 @@ fn init(server: &Trueup, arguments: &[&str]) -> (String, String) {
 #[test]
 fn a_draft_joins_the_listings_as_their_own_pipeline_does() {
     let mut server = Trueup::new("");
-    trueup_datasets::listings::Traffic::new(1, 4000).write_live_folder(&server.path("logs"), 2).must();
+    trueup_datasets::listings::Traffic::new(1, 30_000).write_live_folder(&server.path("logs"), 2).must();
     let (draft, _) = init(&server, &["logs", "--timezone", "America/Los_Angeles"]);
     let session = ["root = \"requests\"", "key = [\"request_id\", \"slot\"]"];
     assert_mentions(&draft, &[session[0], session[1], "id = [\"click_id\"]", "amount = \"decimal(18,2)\""]);
@@ -39,7 +39,8 @@ fn nested_records_are_unnested_and_a_table_without_a_time_is_a_dimension() {
     let parts = [
         "unnest = \"ads\"",
         "from = \"viewer.geo.country\"",
-        "[\"request_id\", \"ad_position\"]",
+        "id = [\"request_id\", \"position\"]",
+        "key = [\"request_id\", \"position\"]",
         "[dimension.orders]",
     ];
     assert_mentions(&draft, &parts);
