@@ -1,5 +1,6 @@
 //! Arrow values as JSON.
 
+use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, StringBuilder};
@@ -66,7 +67,8 @@ fn write_value(encoder: &mut NullableEncoder<'_>, row: usize, out: &mut Vec<u8>)
     if encoder.is_null(row) { out.extend_from_slice(b"null") } else { encoder.encode(row, out) }
 }
 
-/// Arrow writes all bytes in hexadecimal, a time beyond the calendar as broken JSON, and only maps with text keys.
+/// Arrow writes all bytes in hexadecimal, a time beyond the calendar as broken JSON, NaN as null, and only maps with
+/// text keys.
 #[derive(Debug)]
 struct Overrides;
 
@@ -83,6 +85,9 @@ impl EncoderFactory for Overrides {
             }
             DataType::Timestamp(..) => {
                 Box::new(Times(ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?))
+            }
+            DataType::Float32 | DataType::Float64 => {
+                Box::new(Floats(ArrayFormatter::try_new(array, &FormatOptions::new())?))
             }
             DataType::Map(..) => {
                 let map = array.as_map();
@@ -111,6 +116,20 @@ struct Times<'a>(ArrayFormatter<'a>);
 impl Encoder for Times<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         write_string(out, self.0.value(row).try_to_string().as_deref().unwrap_or("a time out of range"));
+    }
+}
+
+struct Floats<'a>(ArrayFormatter<'a>);
+
+impl Encoder for Floats<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        // Writing to memory does not fail.
+        _ = write!(out, "{}", self.0.value(row));
+        if !out.last().is_some_and(u8::is_ascii_digit) {
+            out.insert(start, b'"');
+            out.push(b'"');
+        }
     }
 }
 

@@ -49,6 +49,15 @@ fn columns_of_other_types_follow_the_same_rules() {
 }
 
 #[test]
+fn a_nested_float_that_is_no_number_is_not_null() {
+    let floats: ArrayRef = Arc::new(Float64Array::from(vec![f64::NAN, f64::NEG_INFINITY, 1e-7, 2.0]));
+    let nested = StructArray::try_from(vec![("f", floats)]).unwrap();
+    let rows = batch([("ts", &Int64Array::from_value(MIDNIGHT, 4)), ("a", &nested)]);
+    let pipeline = pipeline("ts = 'timestamp', f = { type = 'float', from = 'a.f' }", "");
+    assert_eq!(read(&pipeline, written(&rows)).rows, ["NaN|~", "-inf|~", "1e-7|~", "2.0|~"]);
+}
+
+#[test]
 fn nested_columns_read_as_in_json() {
     let json =
         timed("{\"ts\":T,\"device\":{\"os\":\"ios\"},\"ads\":[{\"slot\":5},{\"slot\":6}]}\n{\"ts\":T,\"ads\":[]}\n");

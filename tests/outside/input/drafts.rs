@@ -25,11 +25,16 @@ fn a_draft_joins_the_listings_as_their_own_pipeline_does() {
 
     let own = Trueup::serve(trueup_datasets::listings::PIPELINE, &[]);
     own.run("load", &[server.path("logs").to_str().unwrap()]);
-    let spend =
-        |column, table| format!("select seller_id, sum({column}) from {table} where clicks > 0 group by 1 order by 1");
-    let expected = own.rows(&spend("spend_micros", "seller_daily"));
+    // The draft's window covers every click, and the pipeline's own ends after 24 hours.
+    let spend = |table| {
+        let prompt = "stream = 'clicks' and event_time between session_time and session_time + interval '24 hours'";
+        format!("select seller_id, sum(cost_micros) from {table} where {prompt} group by 1 order by 1")
+    };
+    let expected = own.rows(&spend("ad_events"));
     assert!(expected.as_array().unwrap().len() > 5);
-    assert_eq!(server.rows(&spend("total_cost_micros", "request_daily")), expected);
+    assert_eq!(server.rows(&spend("request_events")), expected);
+    let total = server.value("select sum(total_cost_micros) from request_daily");
+    assert_eq!(total, own.value("select sum(spend_micros) from seller_daily"));
 }
 
 #[test]

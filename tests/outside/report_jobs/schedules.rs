@@ -120,6 +120,28 @@ fn a_schedule_delivers_what_has_come_since() {
 }
 
 #[test]
+fn apply_starts_a_schedule_which_a_replica_takes_up_only_once_it_leads() {
+    let mut leader = shop("");
+    let kept = id_of(&leader.run("report submit --wait", &["select 1 as n"]));
+    let pipeline = format!("{PIPELINE}[report.count]\nschedule = '* * * * * *'\nsql = 'select 1'\nto = 'out'");
+    leader.write("pipeline.toml", &pipeline);
+    leader.run("apply pipeline.toml", &[]);
+    let mut replica = Trueup::new(&pipeline);
+    replica.set_data(leader.data());
+    replica.start(&["--replica"]).must();
+    let runs = |server: &Trueup| server.count("system.reports where delivered is not null");
+    let before = runs(&replica);
+    eventually("the replica to see the leader's runs", || runs(&replica) >= before + 2);
+    assert!(leader.path("out").exists() && !replica.path("out").exists());
+    assert_eq!(super::download(&replica, &kept), "n\n1\n");
+    assert_mentions(&replica.refusal("report submit", &["select 1"]), &["replica"]);
+
+    leader.kill();
+    replica.run("promote", &[]);
+    eventually("the new leader to deliver", || replica.path("out").exists());
+}
+
+#[test]
 fn a_webhook_gets_the_same_bytes_until_it_takes_or_refuses_them() {
     let (url, deliveries) = webhook(&[503, 429, 200, 403]);
     let hook = "webhook = { env = 'HOOK' }\nheaders = { Authorization = { env = 'HOOK_KEY' } }";
