@@ -178,7 +178,7 @@ fn a_join_keeps_the_key_in_the_grain_and_refuses_what_attributes_would_make_wron
         (format!("count(*) filter (where brand = 'a') {joined}"), "outside the aggregate"),
         (format!("count(*) {joined} and rate > 0"), "by its whole key"),
         ("count(*) from clicks left join items on listing = rate".into(), "items.item = …"),
-        ("count(*) from clicks left join items on cost / 2 = item".into(), "cast(… as int)"),
+        ("count(*) from clicks left join items on cost::float = item".into(), "cast(… as int)"),
         ("count(*) from clicks join items on listing = item".into(), "write `left join items`"),
         ("count(*) from items".into(), "is a dimension"),
     ] {
