@@ -22,7 +22,7 @@ mod using;
 mod zone;
 
 pub use arithmetic::as_checked;
-pub use dialect::Dialect;
+pub use dialect::{Dialect, tree_of};
 pub use expression::{Expression, require_deterministic};
 pub use mistake::{Mistake, Place, unknown};
 pub use parse::{parser, tokenize};

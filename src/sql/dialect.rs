@@ -162,7 +162,7 @@ impl Dialect {
 }
 
 /// What a statement runs or explains.
-fn tree_of(statement: &mut Statement) -> Option<&mut ast::Statement> {
+pub fn tree_of(statement: &mut Statement) -> Option<&mut ast::Statement> {
     match statement {
         Statement::Explain(explain) => tree_of(&mut explain.statement),
         Statement::Statement(tree) => Some(tree),

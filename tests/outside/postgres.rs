@@ -2,6 +2,7 @@
 
 mod access;
 mod clients;
+mod nodes;
 mod protocol;
 
 use std::process::Command;

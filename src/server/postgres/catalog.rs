@@ -2,14 +2,14 @@
 
 mod layout;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::fault::Outcome;
+use super::fault::{Fault, LIMIT_EXCEEDED, Outcome};
 use super::settings::Settings;
 use super::types::{Column, standard_name};
 use crate::engine::Engine;
@@ -19,6 +19,7 @@ pub const DATABASE: &str = "trueup";
 pub const FIRST_HIDDEN_TABLE: i64 = 1 << 30;
 /// Postgres keeps the ids below for itself.
 const FIRST_TABLE: i64 = 16_384;
+const MOST_QUESTIONS: usize = 1000;
 const OWNER: i64 = 10;
 const SCHEMAS: [(i64, &str); 4] =
     [(11, "pg_catalog"), (2200, "public"), (2201, "system"), (2202, "information_schema")];
@@ -44,6 +45,7 @@ pub struct Catalog<'a> {
     engine: &'a Engine,
     pub identity: &'a Identity,
     tables: OnceCell<Vec<Table>>,
+    questions: Cell<usize>,
 }
 
 struct Table {
@@ -55,7 +57,14 @@ struct Table {
 
 impl<'a> Catalog<'a> {
     pub fn new(engine: &'a Engine, identity: &'a Identity) -> Self {
-        Self { engine, identity, tables: OnceCell::new() }
+        Self { engine, identity, tables: OnceCell::new(), questions: Cell::new(0) }
+    }
+
+    /// An answer can be much longer than its question, so a statement may ask only so many.
+    pub fn count_question(&self) -> Outcome {
+        self.questions.set(self.questions.get() + 1);
+        let message = || format!("a statement looks up at most {MOST_QUESTIONS} settings and names in the catalog");
+        (self.questions.get() <= MOST_QUESTIONS).then_some(()).ok_or_else(|| Fault::new(LIMIT_EXCEEDED, message()))
     }
 
     /// An id follows from the name, so that it outlasts a restart and a change of the pipeline.

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::fault::{FEATURE_NOT_SUPPORTED, Fault, Outcome, PROTOCOL_VIOLATION, SYNTAX_ERROR};
+use super::fault::{FEATURE_NOT_SUPPORTED, Fault, LIMIT_EXCEEDED, Outcome, PROTOCOL_VIOLATION, SYNTAX_ERROR};
 use super::request::short_name;
 use crate::sql::{Places, statements, tokenize};
 
+const MOST_STATEMENTS: usize = 1000;
 /// As many as a message can give values for.
 const MOST_PARAMETERS: usize = u16::MAX as usize;
 
@@ -50,6 +51,9 @@ pub enum Command {
 /// Each statement with the number of its parameters, or else why it is refused when its turn comes.
 pub fn split(text: &str) -> Outcome<Vec<Outcome<(Command, usize)>>> {
     let (tokens, mut places) = (tokenize(text)?, Places::new(text));
+    if statements(&tokens).count() > MOST_STATEMENTS {
+        return Err(Fault::new(LIMIT_EXCEEDED, format!("one message has at most {MOST_STATEMENTS} statements")));
+    }
     Ok(statements(&tokens).map(|tokens| Ok((read(tokens, &mut places)?, count_parameters(tokens)?))).collect())
 }
 

@@ -22,6 +22,8 @@ pub const LIMIT_EXCEEDED: &str = "54000";
 pub const QUERY_CANCELED: &str = "57014";
 pub const SHUTDOWN: &str = "57P01";
 
+const STALE_STATEMENT: &str = "the types of the answer have changed; prepare the statement again";
+
 /// DataFusion tells its mistakes apart only in words. The first match counts.
 const MISTAKES: &[(&str, &str)] = &[
     ("syntax error", SYNTAX_ERROR),
@@ -49,6 +51,10 @@ impl Fault {
         Self { code, message: message.into() }
     }
 
+    pub fn stale_statement() -> Self {
+        Self::new(FEATURE_NOT_SUPPORTED, STALE_STATEMENT)
+    }
+
     pub fn ends_connection(&self) -> bool {
         matches!(self.code, CONNECTION_FAILURE | INVALID_PASSWORD | SHUTDOWN)
     }
@@ -68,7 +74,10 @@ impl Fault {
     fn fields(self, severity: &str) -> Vec<(u8, String)> {
         // A zero byte that is quoted from a value would end the field.
         let message = self.message.replace('\0', "\\0");
-        vec![(b'S', severity.into()), (b'V', severity.into()), (b'C', self.code.into()), (b'M', message)]
+        // By the name of this routine of Postgres's, drivers know to prepare the statement again.
+        let routine = (message == STALE_STATEMENT).then(|| (b'R', "RevalidateCachedQuery".into()));
+        let fields = [(b'S', severity.into()), (b'V', severity.into()), (b'C', self.code.into()), (b'M', message)];
+        fields.into_iter().chain(routine).collect()
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use tokio_postgres::types::Type;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::Identity;
 use super::command::{Command, parameter_index};
-use super::fault::{FEATURE_NOT_SUPPORTED, Fault, Outcome};
+use super::fault::{Fault, Outcome};
 use super::translate::{Translation, columns, translate};
 use super::types::{Column, array_of};
 use super::values::sample;
@@ -18,8 +20,8 @@ pub struct Prepared {
     /// `None` where the client left the type open.
     declared: Vec<Option<Type>>,
     types: OnceLock<Vec<Type>>,
-    /// What the client has been told of the answer.
-    described: OnceLock<Vec<Column>>,
+    /// A hash of the types that the client was last told the answer has.
+    told: Mutex<Option<u64>>,
 }
 
 impl Prepared {
@@ -27,7 +29,7 @@ impl Prepared {
         let declared =
             |index| types.get(index).and_then(|&id| Type::from_oid(id)).filter(|kind| *kind != Type::UNKNOWN);
         let declared = (0..parameters.max(types.len())).map(declared).collect();
-        Self { command, declared, types: OnceLock::new(), described: OnceLock::new() }
+        Self { command, declared, types: OnceLock::new(), told: Mutex::default() }
     }
 
     pub fn sql(&self) -> Option<&Arc<str>> {
@@ -50,8 +52,11 @@ impl Prepared {
         }
         let mut types = self.declared.clone();
         if let Some(sql) = self.sql().filter(|_| types.contains(&None)).cloned() {
-            let values: Vec<_> = types.iter().map(|kind| kind.as_ref().map(sample)).collect();
-            let infer = move |engine: &Engine| Ok(infer(engine, translate(engine, &identity, &sql, &values)?));
+            let declared = types.clone();
+            let infer = move |engine: &Engine| {
+                let values: Vec<_> = declared.iter().map(|kind| kind.as_ref().map(sample)).collect();
+                Ok(infer(engine, translate(engine, &identity, &sql, &values)?))
+            };
             for (index, kind) in planning(caller, infer).await? {
                 types.get_mut(index).map(|open| open.get_or_insert(kind));
             }
@@ -60,31 +65,35 @@ impl Prepared {
     }
 
     /// The columns of a query's answer, whatever its parameters will be.
-    pub async fn describe(&self, sql: Arc<str>, caller: &Caller, identity: Identity) -> Outcome<&[Column]> {
-        if let Some(columns) = self.described.get() {
-            return Ok(columns);
-        }
-        let values: Vec<_> = self.types(caller, identity.clone()).await?.iter().map(sample).map(Some).collect();
-        let describe = move |engine: &Engine| {
+    pub async fn describe(&self, sql: Arc<str>, caller: &Caller, identity: Identity) -> Outcome<Arc<[Column]>> {
+        let types = self.types(caller, identity.clone()).await?.to_vec();
+        planning(caller, move |engine| {
+            let values: Vec<_> = types.iter().map(sample).map(Some).collect();
             let Translation { statement, names, .. } = translate(engine, &identity, &sql, &values)?;
-            Ok(columns(&*engine.describe(&statement)?, &names))
-        };
-        let columns = planning(caller, describe).await?;
-        Ok(self.described.get_or_init(|| columns))
+            Ok(columns(&*engine.describe(&statement)?, &names).into())
+        })
+        .await
     }
 
-    /// The client would misread an answer that is not as it was described, as after a change of the pipeline.
+    pub fn tell(&self, columns: &[Column]) {
+        *self.told.lock() = Some(hash_of_types(columns));
+    }
+
+    /// The client would misread an answer that is not as it was told, as after a change of the pipeline.
     pub fn check(&self, columns: &[Column]) -> Outcome {
-        let differs = |told: &&Vec<Column>| !told.iter().map(|told| &told.kind).eq(columns.iter().map(|own| &own.kind));
-        match self.described.get().filter(differs) {
-            // Drivers know these words, and prepare the statement again.
-            Some(_) => Err(Fault::new(FEATURE_NOT_SUPPORTED, "cached plan must not change result type")),
-            None => Ok(()),
+        match *self.told.lock() {
+            Some(told) if told != hash_of_types(columns) => Err(Fault::stale_statement()),
+            _ => Ok(()),
         }
     }
 }
 
-async fn planning<T: Send + 'static>(
+fn hash_of_types(columns: &[Column]) -> u64 {
+    xxh3_64(&columns.iter().flat_map(|column| column.kind.oid().to_be_bytes()).collect::<Vec<_>>())
+}
+
+/// Work on a statement's text, which takes a turn and may block.
+pub async fn planning<T: Send + 'static>(
     caller: &Caller,
     work: impl FnOnce(&Engine) -> Outcome<T> + Send + 'static,
 ) -> Outcome<T> {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use datafusion::sql::sqlparser::ast::Expr;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::DropGuard;
@@ -15,6 +14,7 @@ use super::fault::Outcome;
 use super::request::Formats;
 use super::translate::{columns, translate};
 use super::types::Column;
+use super::values::Parameters;
 use super::wire::{LONGEST_STALL, Output};
 use crate::Error;
 use crate::access::{Admitted, Caller};
@@ -53,16 +53,11 @@ impl Rows {
     }
 
     /// Also gives the epoch that it reads.
-    pub async fn start(
-        caller: &Caller,
-        identity: Identity,
-        sql: Arc<str>,
-        values: Vec<Option<Expr>>,
-    ) -> Outcome<(Self, u64)> {
+    pub async fn start(caller: &Caller, identity: Identity, sql: Arc<str>, values: Parameters) -> Outcome<(Self, u64)> {
         let admitted = caller.admit().await?;
         let engine = admitted.engine().pinned();
         let begin = move || -> Outcome<_> {
-            let translation = translate(&engine, &identity, &sql, &values)?;
+            let translation = translate(&engine, &identity, &sql, &values.decode()?)?;
             let answer = engine.run(&translation.statement)?;
             let (epoch, columns): (_, Arc<[_]>) =
                 (answer.epoch(), columns(&answer.schema(), &translation.names).into());
@@ -89,11 +84,7 @@ impl Rows {
             let written = write_rows(arrays, &self.columns, &are_binary, rows, output)?;
             (unsent.start, sent) = (unsent.start + written, sent + written);
             self.piece.pop_front_if(|batch| batch.unsent.is_empty());
-            if output.is_full() {
-                output.flush().await?;
-                // A client that reads as fast as this writes would keep the thread for ever.
-                tokio::task::yield_now().await;
-            }
+            output.flush_if_full().await?;
         }
         self.waiting.take_if(|_| self.piece.is_empty());
         Ok(sent)

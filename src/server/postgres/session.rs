@@ -6,23 +6,26 @@ mod extended;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::sql::sqlparser::ast::Expr;
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::catalog::Identity;
-use super::command;
+use super::command::{self, Command};
 use super::fault::{Fault, Outcome, QUERY_CANCELED, SHUTDOWN};
-use super::prepared::Prepared;
+use super::prepared::{Prepared, planning};
 use super::request::{Formats, Request};
 use super::rows::Rows;
 use super::settings::{APPLICATION_NAME, Settings};
 use super::transaction::Transaction;
 use super::types::describe;
+use super::values::Parameters;
 use super::wire::{Input, LONGEST_MESSAGE, Output};
 use crate::access::Caller;
+
+/// Longer text would hold up the thread, which other connections share.
+const QUICKLY_SPLIT_BYTES: usize = 16 << 10;
 
 pub struct Session<'a> {
     caller: Caller,
@@ -40,7 +43,7 @@ pub struct Session<'a> {
 /// A statement with its parameters, and what is left of its answer once it has started.
 struct Portal {
     statement: Arc<Prepared>,
-    values: Vec<Option<Expr>>,
+    values: Parameters,
     formats: Formats,
     rows: Option<Rows>,
     /// It outlasts its transaction.
@@ -48,8 +51,8 @@ struct Portal {
 }
 
 impl Portal {
-    fn new(statement: Arc<Prepared>, values: Vec<Option<Expr>>, formats: Formats) -> Self {
-        Self { statement, values, formats, rows: None, is_held: false }
+    fn new(statement: Arc<Prepared>) -> Self {
+        Self { statement, values: Parameters::default(), formats: Formats::default(), rows: None, is_held: false }
     }
 }
 
@@ -98,8 +101,10 @@ impl<'a> Session<'a> {
             }
             if is_ready {
                 self.become_ready().await?;
-            } else if is_skipping || self.output.is_full() {
+            } else if is_skipping {
                 self.output.flush().await?;
+            } else {
+                self.output.flush_if_full().await?;
             }
         }
     }
@@ -121,8 +126,8 @@ impl<'a> Session<'a> {
         // A revoked token loses its connection, and the rows of its cursors with it.
         self.caller.check()?;
         match request {
-            Request::Query(sql) => self.query(&sql).await,
-            Request::Parse { name, sql, types } => self.parse(name, &sql, &types),
+            Request::Query(sql) => self.query(sql).await,
+            Request::Parse { name, sql, types } => self.parse(name, sql, &types).await,
             Request::Bind(bind) => self.bind(bind).await,
             Request::Describe(target) => self.describe(target).await,
             Request::Execute { portal, most_rows } => self.execute_portal(portal, most_rows).await,
@@ -132,18 +137,27 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn query(&mut self, sql: &str) -> Outcome {
-        let statements = command::split(sql)?;
+    async fn split(caller: &Caller, sql: String) -> Outcome<Vec<Outcome<(Command, usize)>>> {
+        if sql.len() <= QUICKLY_SPLIT_BYTES {
+            command::split(&sql)
+        } else {
+            planning(caller, move |_| command::split(&sql)).await
+        }
+    }
+
+    async fn query(&mut self, sql: String) -> Outcome {
+        let statements = Self::split(&self.caller, sql).await?;
         if statements.is_empty() {
             return self.output.put(EmptyQueryResponse::new());
         }
         for statement in statements {
             let statement = Arc::new(Prepared::new(statement?.0, 0, &[]));
-            let mut portal = Portal::new(statement, Vec::new(), Formats::default());
+            let mut portal = Portal::new(statement);
             if let Some(columns) = self.columns(&mut portal).await? {
                 self.output.put(describe(&columns, &portal.formats)?)?;
             }
             self.execute(&mut portal, None).await?;
+            self.output.flush_if_full().await?;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ use super::fault::Outcome;
 use super::types::Column;
 use crate::engine::Engine;
 use crate::query::Statement;
-use crate::sql::tokenize;
+use crate::sql::{growth, tokenize, tree_of};
 use vacant::Vacancies;
 
 pub struct Translation<'a> {
@@ -44,13 +44,14 @@ pub fn translate<'a>(
     let mut tree = pipeline.dialect.parse_tokens(tokens::plain(tokenize(sql)?))?;
     let (mut names, mut hints, mut tables) = (Names::default(), Hints::default(), Vec::new());
     let is_explained = matches!(tree, Tree::Explain(_));
-    if let Some(query) = query_in(&mut tree) {
+    if let Some(ast::Statement::Query(query)) = tree_of(&mut tree) {
         if !is_explained {
             names = Names::of(query);
         }
-        hints = parameters::bind(query, values)?;
         let (catalog, mut named) = (Catalog::new(engine, identity), Named::default());
         _ = query.visit(&mut named);
+        idioms::rewrite_fetch(query);
+        hints = parameters::bind(query, values)?;
         let mut emptiness = Vec::new();
         for name in named.tables.into_iter().filter(|name| !named.expressions.contains(name)) {
             if let Some(rows) = catalog.table(&name)? {
@@ -65,23 +66,14 @@ pub fn translate<'a>(
         idioms::rewrite(query, &catalog)?;
         names::make_distinct(&mut query.body);
     }
+    // It may have grown since it was parsed, by an array in place of a parameter.
+    tree_of(&mut tree).into_iter().try_for_each(|tree| growth::check_statement(tree))?;
     Ok(Translation { statement: Statement { sql, tree: Some(tree), tables }, names, hints })
 }
 
 pub fn columns(schema: &Schema, names: &Names) -> Vec<Column> {
     let fields = schema.fields().iter().enumerate();
     fields.map(|(index, field)| Column::new(names.get(index, field.name()), field.data_type())).collect()
-}
-
-fn query_in(tree: &mut Tree) -> Option<&mut Query> {
-    match tree {
-        Tree::Explain(explain) => query_in(&mut explain.statement),
-        Tree::Statement(statement) => match &mut **statement {
-            ast::Statement::Query(query) => Some(query),
-            _ => None,
-        },
-        _ => None,
-    }
 }
 
 /// The names that a query reads as tables, and those that it defines in `with`.

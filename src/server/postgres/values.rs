@@ -13,12 +13,11 @@ use super::types::{EPOCH_DAYS, element_of};
 use crate::digits::Digits;
 use crate::sql::DAY;
 
-/// What the constants of one statement may take in memory, each counted as often as it is named.
-pub const MOST_VALUE_BYTES: usize = 32 << 20;
+const MOST_VALUE_BYTES: usize = 32 << 20;
 const MOST_ITEMS: usize = 1 << 16;
 const MOST_DIGITS: usize = 38;
 
-pub fn bytes_of(constant: &Expr) -> usize {
+fn bytes_of(constant: &Expr) -> usize {
     size_of::<Expr>()
         + match constant {
             Expr::Array(items) => items.elem.iter().map(bytes_of).sum(),
@@ -50,7 +49,45 @@ pub fn sample(kind: &Type) -> Expr {
     }
 }
 
-pub fn decode(bytes: Option<Bytes>, kind: &Type, is_binary: bool) -> Outcome<Expr> {
+/// Parameters as they came. As constants they take far more memory, so they wait like this for their turn.
+#[derive(Default)]
+pub struct Parameters(pub Vec<Parameter>);
+
+pub struct Parameter {
+    pub bytes: Option<Bytes>,
+    pub kind: Type,
+    pub is_binary: bool,
+}
+
+impl Parameters {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.0) + self.0.iter().flat_map(|value| &value.bytes).map(Bytes::len).sum::<usize>()
+    }
+
+    pub fn decode(self) -> Outcome<Vec<Option<Expr>>> {
+        let mut budget = Budget::default();
+        let values = (1..).zip(self.0).map(|(number, Parameter { bytes, kind, is_binary })| {
+            let numbered = |Fault { code, message }| Fault::new(code, format!("parameter ${number}: {message}"));
+            let value = decode(bytes, &kind, is_binary).map_err(numbered)?;
+            budget.spend(&value).map(|()| Some(value))
+        });
+        values.collect()
+    }
+}
+
+/// Bounds the memory of one statement's constants.
+#[derive(Default)]
+pub struct Budget(usize);
+
+impl Budget {
+    pub fn spend(&mut self, constant: &Expr) -> Outcome {
+        self.0 += bytes_of(constant);
+        let spent = || Fault::new(LIMIT_EXCEEDED, "the parameters are too large; ask for fewer values at a time");
+        (self.0 <= MOST_VALUE_BYTES).then_some(()).ok_or_else(spent)
+    }
+}
+
+fn decode(bytes: Option<Bytes>, kind: &Type, is_binary: bool) -> Outcome<Expr> {
     match (bytes, element_of(kind)) {
         (None, None) => Ok(sample(kind)),
         (None, Some(_)) => Ok(null()),
@@ -123,7 +160,8 @@ fn binary_as_text(mut bytes: Bytes, kind: &Type) -> Outcome<String> {
 }
 
 fn constant(value: &str, kind: &Type) -> Outcome<Expr> {
-    let wrong = || Fault::new(INVALID_TEXT, format!("{:?} is not a {kind}", &value[..value.floor_char_boundary(100)]));
+    let wrong =
+        || Fault::new(INVALID_TEXT, format!("{:?} cannot be read as {kind}", &value[..value.floor_char_boundary(100)]));
     let typed = |value: String, data_type| {
         let value = Value::SingleQuotedString(value).into();
         Expr::TypedString(TypedString { data_type, value, uses_odbc_syntax: false })

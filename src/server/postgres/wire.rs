@@ -92,6 +92,15 @@ impl Output {
         self.buffer.len() >= PIECE_BYTES
     }
 
+    pub async fn flush_if_full(&mut self) -> Outcome {
+        if self.is_full() {
+            self.flush().await?;
+            // A client that reads as fast as this writes would keep the thread for ever.
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
     pub async fn flush(&mut self) -> Outcome {
         let writing = async {
             self.writer.write_all_buf(&mut self.buffer).await?;

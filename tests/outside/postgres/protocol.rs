@@ -108,6 +108,14 @@ fn errors_have_their_states_and_leave_the_session_usable() {
                 "{sql}"
             );
         }
+        let ids = Vec::from_iter(0..60_000_i64);
+        let among = |times| format!("select count(*) from sales where {}", vec!["cents = any($1)"; times].join(" or "));
+        assert_eq!(client.query_one(&among(1), &[&ids]).await.unwrap().get::<_, i64>(0), 4);
+        assert_eq!(state(client.query(&among(100), &[&ids]).await), "54000");
+        let repeated = format!("with c as ({}) {}", among(1), vec!["select * from c"; 100].join(" union all "));
+        let refusal = client.query(&repeated, &[&ids]).await.unwrap_err();
+        assert!(refusal.as_db_error().unwrap().message().contains("written out"), "{refusal:?}");
+        assert_eq!(state(client.simple_query(&"reset all;".repeat(2000)).await), "54000");
         assert_eq!(state(client.simple_query("select $1").await), "42P02");
         assert_eq!(state(client.prepare("select 1; select 2").await), "42601");
         assert_eq!(state(client.simple_query(&format!("select {}", vec!["1"; 2000].join("+"))).await), "42000");

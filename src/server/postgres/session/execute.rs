@@ -8,7 +8,6 @@ use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 use super::super::command::Command;
 use super::super::fault::Outcome;
 use super::super::prepared::Prepared;
-use super::super::request::Formats;
 use super::super::rows::Rows;
 use super::super::types::Column;
 use super::extended::{no_portal, no_statement};
@@ -29,7 +28,6 @@ impl Session<'_> {
             Command::Query(sql) => {
                 let values = std::mem::take(&mut portal.values);
                 let (rows, epoch) = Rows::start(&self.caller, self.identity(), sql.clone(), values).await?;
-                portal.statement.check(&rows.columns)?;
                 self.epoch = Some(epoch);
                 Some(rows)
             }
@@ -57,6 +55,7 @@ impl Session<'_> {
 
     pub(super) async fn execute(&mut self, portal: &mut Portal, most_rows: Option<usize>) -> Outcome {
         self.start(portal).await?;
+        portal.rows.iter().try_for_each(|rows| portal.statement.check(&rows.columns))?;
         let tag = match (&portal.statement.command, &mut portal.rows) {
             (Command::Empty, _) => return self.output.put(EmptyQueryResponse::new()),
             (command, Some(rows)) => match rows.send(most_rows, &portal.formats, self.output).await? {
@@ -77,10 +76,11 @@ impl Session<'_> {
                     self.transaction.require_open("a cursor without WITH HOLD")?;
                 }
                 let query = Arc::new(Prepared::new(Command::Query(sql.clone()), 0, &[]));
-                let mut cursor = Portal::new(query, std::mem::take(&mut portal.values), Formats::default());
+                let mut cursor =
+                    Portal { values: std::mem::take(&mut portal.values), is_held: *is_held, ..Portal::new(query) };
                 self.start(&mut cursor).await?;
                 cursor.rows.iter_mut().try_for_each(|rows| rows.keep(&self.caller))?;
-                self.open(name.clone(), Portal { is_held: *is_held, ..cursor })?;
+                self.open(name.clone(), cursor)?;
                 "DECLARE CURSOR".to_owned()
             }
             (command, None) => self.change_session(command)?.to_owned(),

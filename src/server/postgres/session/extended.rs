@@ -5,16 +5,17 @@ use std::sync::Arc;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete};
 
-use super::super::command::{self, Command};
+use super::super::command::Command;
 use super::super::fault::{Fault, LIMIT_EXCEEDED, Outcome, PROTOCOL_VIOLATION, SYNTAX_ERROR};
 use super::super::prepared::Prepared;
 use super::super::request::{Bind, Formats, Target};
 use super::super::types::{Column, describe};
-use super::super::values::{self, MOST_VALUE_BYTES, bytes_of};
+use super::super::values::{Parameter, Parameters};
 use super::{Portal, Session};
 
 const MOST_STATEMENTS: usize = 2000;
-const MOST_STATEMENT_BYTES: usize = 4 << 20;
+/// For the statements, and again for the portals.
+const MOST_BYTES: usize = 4 << 20;
 const MOST_PORTALS: usize = 64;
 
 pub fn no_portal(name: &str) -> Fault {
@@ -26,14 +27,14 @@ pub fn no_statement(name: &str) -> Fault {
 }
 
 impl Session<'_> {
-    pub(super) fn parse(&mut self, name: String, sql: &str, types: &[u32]) -> Outcome {
+    pub(super) async fn parse(&mut self, name: String, sql: String, types: &[u32]) -> Outcome {
         if name.is_empty() {
             self.statements.remove("");
         }
         if self.statements.contains_key(&name) {
             return Err(Fault::new("42P05", format!("the prepared statement `{name}` exists already")));
         }
-        let mut statements = command::split(sql)?;
+        let mut statements = Self::split(&self.caller, sql).await?;
         let (command, parameters) = statements.pop().unwrap_or(Ok((Command::Empty, 0)))?;
         if !statements.is_empty() {
             return Err(Fault::new(SYNTAX_ERROR, "a prepared statement is one statement, and this is several"));
@@ -41,7 +42,7 @@ impl Session<'_> {
         let statement = Prepared::new(command, parameters, types);
         if !name.is_empty() {
             let bytes = self.statements.values().map(|other| other.bytes()).sum::<usize>() + statement.bytes();
-            if self.statements.len() >= MOST_STATEMENTS || bytes > MOST_STATEMENT_BYTES {
+            if self.statements.len() >= MOST_STATEMENTS || bytes > MOST_BYTES {
                 return Err(Fault::new(LIMIT_EXCEEDED, "the session has too many prepared statements; close some"));
             }
         }
@@ -61,15 +62,12 @@ impl Session<'_> {
             return Err(Fault::new(PROTOCOL_VIOLATION, message));
         }
         let given = bind.values.into_iter().zip(types).zip(bind.value_formats.for_each_of(types.len())?);
-        let values = given.enumerate().map(|(index, ((bytes, kind), is_binary))| {
-            let numbered = |Fault { code, message }| Fault::new(code, format!("parameter ${}: {message}", index + 1));
-            values::decode(bytes, kind, is_binary).map(Some).map_err(numbered)
-        });
-        let values = values.collect::<Outcome<_>>()?;
+        let values = given.map(|((bytes, kind), is_binary)| Parameter { bytes, kind: kind.clone(), is_binary });
+        let values = Parameters(values.collect());
         if bind.portal.is_empty() {
             self.portals.remove("");
         }
-        self.open(bind.portal, Portal::new(statement, values, bind.result_formats))?;
+        self.open(bind.portal, Portal { values, formats: bind.result_formats, ..Portal::new(statement) })?;
         self.output.put(BindComplete::new())
     }
 
@@ -78,10 +76,8 @@ impl Session<'_> {
             return Err(Fault::new("42P03", format!("the cursor `{name}` exists already")));
         }
         let bytes =
-            |portal: &Portal| portal.statement.bytes() + portal.values.iter().flatten().map(bytes_of).sum::<usize>();
-        if self.portals.len() >= MOST_PORTALS
-            || self.portals.values().chain([&portal]).map(bytes).sum::<usize>() > MOST_VALUE_BYTES
-        {
+            self.portals.values().chain([&portal]).map(|portal| portal.statement.bytes() + portal.values.bytes());
+        if self.portals.len() >= MOST_PORTALS || bytes.sum::<usize>() > MOST_BYTES {
             return Err(Fault::new(LIMIT_EXCEEDED, "the session has too many open cursors or parameters; close some"));
         }
         self.portals.insert(name, portal);
@@ -93,7 +89,7 @@ impl Session<'_> {
             Target::Portal(name) => {
                 let mut portal = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
                 let columns = self.columns(&mut portal).await?;
-                self.put_columns(columns.as_deref(), &portal.formats)?;
+                self.put_columns(&portal.statement, columns.as_deref(), &portal.formats)?;
                 if !name.is_empty() {
                     portal.rows.iter_mut().try_for_each(|rows| rows.keep(&self.caller))?;
                 }
@@ -105,22 +101,19 @@ impl Session<'_> {
                 let types =
                     statement.types(&self.caller, self.identity()).await?.iter().map(|kind| kind.oid()).collect();
                 let columns = match &statement.command {
-                    Command::Query(sql) => {
-                        Some(statement.describe(sql.clone(), &self.caller, self.identity()).await?.into())
-                    }
-                    _ => self.columns(&mut Portal::new(statement, Vec::new(), Formats::default())).await?,
+                    Command::Query(sql) => Some(statement.describe(sql.clone(), &self.caller, self.identity()).await?),
+                    _ => self.columns(&mut Portal::new(Arc::clone(&statement))).await?,
                 };
                 self.output.put(ParameterDescription::new(types))?;
-                self.put_columns(columns.as_deref(), &Formats::default())
+                self.put_columns(&statement, columns.as_deref(), &Formats::default())
             }
         }
     }
 
-    fn put_columns(&mut self, columns: Option<&[Column]>, formats: &Formats) -> Outcome {
-        match columns {
-            Some(columns) => self.output.put(describe(columns, formats)?),
-            None => self.output.put(NoData::new()),
-        }
+    fn put_columns(&mut self, statement: &Prepared, columns: Option<&[Column]>, formats: &Formats) -> Outcome {
+        let Some(columns) = columns else { return self.output.put(NoData::new()) };
+        statement.tell(columns);
+        self.output.put(describe(columns, formats)?)
     }
 
     /// A portal is out of the session while it works, so that one which fails or is cancelled is gone.

@@ -1,8 +1,11 @@
 //! Postgres's operators, types and functions about the session, in the dialect's terms.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, CaseWhen, DataType, Expr, Function, Value, VisitMut, visit_expressions_mut,
+    ArrayElemTypeDef, BinaryOperator, CaseWhen, DataType, Expr, Function, LimitClause, Query, Value, VisitMut,
+    VisitorMut, visit_expressions_mut,
 };
 use tokio_postgres::types::Type;
 
@@ -19,6 +22,27 @@ pub fn rewrite(tree: &mut impl VisitMut, catalog: &Catalog) -> Outcome {
     outcome(visit_expressions_mut(tree, |expr| {
         flow(replacement(expr, catalog).map(|found| found.into_iter().for_each(|found| *expr = found)))
     }))
+}
+
+/// `fetch first 5 rows only`, as `limit 5`.
+pub fn rewrite_fetch(tree: &mut impl VisitMut) {
+    _ = tree.visit(&mut FetchAsLimit);
+}
+
+struct FetchAsLimit;
+
+impl VisitorMut for FetchAsLimit {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        if query.fetch.as_ref().is_some_and(|fetch| !fetch.with_ties && !fetch.percent) {
+            let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+            if let LimitClause::LimitOffset { limit: limit @ None, .. } = query.limit_clause.get_or_insert(none) {
+                *limit = query.fetch.take().map(|fetch| fetch.quantity.unwrap_or_else(|| number(1)));
+            }
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 fn replacement(expr: &mut Expr, catalog: &Catalog) -> Outcome<Option<Expr>> {
@@ -105,6 +129,9 @@ fn special_cast(value: &mut Expr, data_type: &DataType, catalog: &Catalog) -> Ou
         DataType::Custom(name, _) => dotted(name),
         _ => return Ok(None),
     };
+    if name.starts_with("reg") {
+        catalog.count_question()?;
+    }
     let missing = |code, name| Fault::new(code, format!("there is no `{name}`"));
     Ok(Some(match (name.as_str(), as_text(value)) {
         ("oid", _) => cast(take(value), DataType::BigInt(None)),
@@ -139,6 +166,9 @@ fn name_by_id(id: Expr, names: Vec<(i64, String)>) -> Expr {
 
 fn session_function(function: &mut Function, catalog: &Catalog) -> Outcome<Option<Expr>> {
     let (name, identity) = (dotted(&function.name), catalog.identity);
+    if name.starts_with("to_reg") || name == "current_setting" {
+        catalog.count_question()?;
+    }
     let id = |id: Option<i64>| id.map_or_else(|| cast(null(), DataType::BigInt(None)), number);
     Ok(Some(match (name.as_str(), arguments(function).as_mut_slice()) {
         ("version", []) => text(&format!("PostgreSQL {VERSION}")),

@@ -9,9 +9,9 @@ use datafusion::sql::sqlparser::ast::{
 use tokio_postgres::types::Type;
 
 use super::super::command::parameter_index;
-use super::super::fault::{Fault, LIMIT_EXCEEDED, Outcome};
+use super::super::fault::{Fault, Outcome};
 use super::super::types::array_of;
-use super::super::values::{MOST_VALUE_BYTES, bytes_of};
+use super::super::values::Budget;
 use super::tree::{array, cast, flow, outcome, take, without_brackets};
 
 /// What a statement's syntax says of parameters that have no type yet.
@@ -24,14 +24,14 @@ pub struct Hints {
 
 /// A parameter without a value is left for the planner to find its type.
 pub fn bind(tree: &mut impl VisitMut, values: &[Option<Expr>]) -> Outcome<Hints> {
-    let mut binder = Binder { values, hints: Hints::default(), bytes: 0 };
+    let mut binder = Binder { values, hints: Hints::default(), budget: Budget::default() };
     outcome(tree.visit(&mut binder)).map(|()| binder.hints)
 }
 
 struct Binder<'a> {
     values: &'a [Option<Expr>],
     hints: Hints,
-    bytes: usize,
+    budget: Budget,
 }
 
 fn placeholder(expr: &mut Expr) -> Option<&str> {
@@ -73,10 +73,7 @@ impl Binder<'_> {
         let Some(name) = placeholder(expr) else { return Ok(()) };
         let value = parameter_index(name).and_then(|index| self.values.get(index));
         if let Some(value) = value.ok_or_else(|| Fault::new("42P02", format!("there is no parameter {name}")))? {
-            self.bytes += bytes_of(value);
-            if self.bytes > MOST_VALUE_BYTES {
-                return Err(Fault::new(LIMIT_EXCEEDED, "the parameters are too large; ask for fewer values at a time"));
-            }
+            self.budget.spend(value)?;
             *without_brackets(expr) = value.clone();
         }
         Ok(())
