@@ -10,6 +10,8 @@ use tokio::task::JoinHandle;
 
 use crate::{Error, Result};
 
+/// For a thread that copies or walks the deepest tree that SQL may have.
+pub const QUERY_STACK_BYTES: usize = 8 << 20;
 /// An idle thread holds on to the memory that it allocated, until it ends.
 pub const IDLE_THREAD_LIFE: Duration = Duration::from_secs(1);
 

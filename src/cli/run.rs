@@ -194,6 +194,7 @@ impl Service {
     pub fn new() -> Result<Self> {
         let mut builder = Builder::new_multi_thread();
         builder.thread_name("http").thread_keep_alive(crate::parallel::IDLE_THREAD_LIFE);
+        builder.thread_stack_size(crate::parallel::QUERY_STACK_BYTES);
         let runtime = runtime(builder)?;
         let stop = runtime.block_on(async { stop_signal().map(Box::pin) })?;
         Ok(Self { runtime, stop })

@@ -20,7 +20,6 @@ use crate::{Error, Result, parallel};
 const NICENESS: i32 = 10;
 /// Scans block a thread each while they wait.
 const MOST_THREADS: usize = 1 << 14;
-const STACK_BYTES: usize = 8 << 20;
 /// A query that scans more parts than this is heavy.
 const ORDINARY_PARTS: usize = 8;
 /// Operators that can give many more rows than they take.
@@ -35,7 +34,7 @@ impl Background {
         let runtime = Builder::new_multi_thread()
             // More than the cores, so that a query which is long over one batch holds up no other.
             .worker_threads(cores.max(8))
-            .thread_stack_size(STACK_BYTES)
+            .thread_stack_size(parallel::QUERY_STACK_BYTES)
             .thread_name("query")
             .max_blocking_threads(MOST_THREADS)
             .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
@@ -85,7 +84,7 @@ impl Drop for Background {
 /// Does work that borrows, such as optimizing a plan, on a thread like these, and waits for it.
 pub fn aside<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("query".into()).stack_size(STACK_BYTES);
+        let thread = std::thread::Builder::new().name("query".into()).stack_size(parallel::QUERY_STACK_BYTES);
         let thread = thread.spawn_scoped(scope, || {
             give_way();
             work()

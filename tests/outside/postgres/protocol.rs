@@ -108,6 +108,8 @@ fn errors_have_their_states_and_leave_the_session_usable() {
                 "{sql}"
             );
         }
+        let deepest = format!("select {} from shop_daily where shop = 2", vec!["cents"; 480].join(" + "));
+        assert_eq!(text(client, &deepest).await, (480 * 7).to_string());
         let ids = Vec::from_iter(0..60_000_i64);
         let among = |times| format!("select count(*) from sales where {}", vec!["cents = any($1)"; times].join(" or "));
         assert_eq!(client.query_one(&among(1), &[&ids]).await.unwrap().get::<_, i64>(0), 4);
