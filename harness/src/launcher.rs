@@ -2,8 +2,10 @@
 
 mod clickhouse;
 mod client;
+mod cluster;
 mod group;
 mod kafka;
+mod link;
 mod postgres;
 mod s3;
 
@@ -17,8 +19,10 @@ use tempfile::TempDir;
 
 pub use clickhouse::ClickHouseServer;
 pub use client::{Answer, Client, Receipt};
+pub use cluster::{Cluster, Shape, Site};
 pub use group::{MemoryWatch, ProcessGroup};
 pub use kafka::{KafkaBroker, TopicReader, TopicWriter};
+pub use link::Link;
 pub use postgres::PostgresServer;
 pub use s3::S3Server;
 
@@ -197,6 +201,11 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     }
     let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     Err(Error::Ended { status: output.status, log })
+}
+
+/// A thread for a proxy's tasks.
+pub(crate) fn background() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?)
 }
 
 /// Calls `poll` until it gives a value, or gives up after a long while.

@@ -2,6 +2,7 @@
 
 pub mod endurance;
 mod error;
+pub mod faults;
 pub mod feed;
 pub mod launcher;
 pub mod load;

@@ -12,6 +12,7 @@ mod durability;
 mod examples;
 mod explorer;
 mod export;
+mod faults;
 mod feeds;
 mod input;
 mod loading;

@@ -15,6 +15,7 @@ pub struct Client {
     http: reqwest::blocking::Client,
     port: u16,
     token: Option<String>,
+    timeout: Duration,
 }
 
 /// The answer to a query.
@@ -37,13 +38,18 @@ pub struct Receipt {
 impl Client {
     /// A client of the server on this port of loopback.
     pub fn new(port: u16) -> Result<Self> {
-        let http = reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(600)).build()?;
-        Ok(Self { http, port, token: None })
+        let http = reqwest::blocking::Client::builder().no_proxy().build()?;
+        Ok(Self { http, port, token: None, timeout: Duration::from_secs(600) })
     }
 
     /// A client of the same server that sends this token.
     pub fn with_token(&self, token: &str) -> Self {
         Self { token: Some(token.to_owned()), ..self.clone() }
+    }
+
+    /// The same client, giving up on a request after this long.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
     pub(super) fn set_port(&mut self, port: u16) {
@@ -60,7 +66,7 @@ impl Client {
 
     /// A request for the caller to complete and give to [`Self::send`].
     pub fn request(&self, method: reqwest::Method, path: &str) -> RequestBuilder {
-        self.token.iter().fold(self.http.request(method, self.url(path)), RequestBuilder::bearer_auth)
+        self.token.iter().fold(self.http.request(method, self.url(path)).timeout(self.timeout), RequestBuilder::bearer_auth)
     }
 
     /// The body of a successful answer.

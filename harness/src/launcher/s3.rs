@@ -21,6 +21,9 @@ pub struct S3Server {
 }
 
 impl S3Server {
+    /// The one bucket that also takes puts which are not signed.
+    pub const OPEN_BUCKET: &str = "open";
+
     pub fn is_installed() -> bool {
         Command::new("weed").arg("version").output().is_ok()
     }
@@ -30,7 +33,8 @@ impl S3Server {
         let credentials = [json!({ "accessKey": ACCESS_KEY, "secretKey": SECRET_KEY })];
         let identity =
             json!({ "name": "test", "credentials": credentials, "actions": ["Admin", "Read", "List", "Write"] });
-        fs::write(folder.path().join("s3.json"), json!({ "identities": [identity] }).to_string())?;
+        let anyone = json!({ "name": "anonymous", "actions": [format!("Write:{}", Self::OPEN_BUCKET)] });
+        fs::write(folder.path().join("s3.json"), json!({ "identities": [identity, anyone] }).to_string())?;
 
         let mut command = Command::new("weed");
         command.current_dir(folder.path()).env("TMPDIR", folder.path());
@@ -62,6 +66,10 @@ impl S3Server {
         let listing: serde_json::Value = self.filer.call(request.header("Accept", "application/json"))?;
         let paths = listing["Entries"].as_array().into_iter().flatten().filter_map(|entry| entry["FullPath"].as_str());
         paths.map(|path| Ok((path.rsplit('/').next().unwrap_or(path).to_owned(), self.filer.get(path)?))).collect()
+    }
+
+    pub fn url(&self) -> String {
+        self.gateway.url("")
     }
 
     /// The variables that aim a client at this server and at nothing else.

@@ -1,6 +1,7 @@
 //! Measures a trueup binary from outside, and prints each figure beside its target.
 
 mod backfill;
+mod cluster;
 mod correction;
 mod dimension;
 mod duckdb;
@@ -69,6 +70,10 @@ enum Bench {
     Roads(roads::Options),
     /// Refreshes and look-ups of a large dimension, and the cost of distinct counts
     Dimension(dimension::Options),
+    /// Three hosts under load: the time from a killed one's return until writes flow
+    Rejoin(cluster::RejoinOptions),
+    /// Two processes of one worker, beside one process of two
+    Processes(cluster::ProcessesOptions),
     /// Speed and memory as the state outgrows the budget
     Scale(scale::Options),
     /// Cost of hot keys, null keys and a dominant seller, at two sizes
@@ -107,6 +112,8 @@ fn main() -> ExitCode {
         Bench::Scans(options) => scans::run(&setup, options),
         Bench::Roads(options) => roads::run(&setup, options),
         Bench::Dimension(options) => dimension::run(&setup, options),
+        Bench::Rejoin(options) => cluster::rejoin(&setup, options),
+        Bench::Processes(options) => cluster::processes(&setup, options),
         Bench::Scale(options) => scale::run(&setup, options),
         Bench::Skew(options) => skew::run(&setup, options),
     };
