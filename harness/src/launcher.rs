@@ -6,6 +6,7 @@ mod cluster;
 mod group;
 mod kafka;
 mod link;
+mod maven;
 mod postgres;
 mod s3;
 
@@ -23,6 +24,7 @@ pub use cluster::{Cluster, Shape, Site};
 pub use group::{MemoryWatch, ProcessGroup};
 pub use kafka::{KafkaBroker, TopicReader, TopicWriter};
 pub use link::Link;
+pub use maven::fetch_jars;
 pub use postgres::PostgresServer;
 pub use s3::S3Server;
 
@@ -193,14 +195,15 @@ pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
-/// Runs a program that must succeed, and returns its standard output.
+/// What a program prints, if it succeeds.
 pub fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    let program = command.get_program().display().to_string();
+    let output = command.output().map_err(|error| Error::Incomplete(format!("cannot run {program}: {error}")))?;
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    match output.status.success() {
+        true => Ok(stdout),
+        false => Err(Error::Incomplete(format!("{program} failed ({}):\n{stdout}{stderr}", output.status))),
     }
-    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    Err(Error::Ended { status: output.status, log })
 }
 
 /// A thread for a proxy's tasks.

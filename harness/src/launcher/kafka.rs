@@ -3,7 +3,7 @@
 mod reader;
 mod writer;
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,7 +20,7 @@ use trueup_datasets::listings::{PIPELINE, Stream};
 pub use reader::TopicReader;
 pub use writer::TopicWriter;
 
-use super::{PATIENCE, ProcessGroup, free_port, output_of, wait_for};
+use super::{PATIENCE, ProcessGroup, fetch_jars, free_port, output_of, wait_for};
 use crate::Result;
 
 const POM: &str = include_str!("kafka/pom.xml");
@@ -78,7 +78,7 @@ impl KafkaBroker {
              initial.broker.registration.timeout.ms=300000\n"
         );
         fs::write(folder.path().join("server.properties"), settings)?;
-        let mut broker = Self { group: None, folder, jars: fetch(cache)?, port, sasl_port };
+        let mut broker = Self { group: None, folder, jars: fetch_jars(cache, JARS, POM)?, port, sasl_port };
         let mut format = broker.java("kafka.tools.StorageTool");
         output_of(format.args(["format", "--config", "server.properties", "--cluster-id", CLUSTER_ID]))?;
         broker.restart().map(|()| broker)
@@ -186,19 +186,4 @@ fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
 
 fn changed(topics: KafkaResult<Vec<TopicResult>>) -> Result<()> {
     Ok(topics?.into_iter().try_for_each(|topic| topic.map(drop).map_err(|(_, code)| KafkaError::AdminOp(code)))?)
-}
-
-/// The folder of Kafka's libraries. It appears whole or not at all.
-fn fetch(cache: &Path) -> Result<PathBuf> {
-    fs::create_dir_all(cache)?;
-    let (jars, lock) = (std::path::absolute(cache.join(JARS))?, File::create(cache.join("kafka.lock"))?);
-    lock.lock()?;
-    if !jars.exists() {
-        let work = tempfile::tempdir_in(cache)?;
-        fs::write(work.path().join("pom.xml"), POM)?;
-        let goal = ["--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"];
-        output_of(Command::new("mvn").args(goal).current_dir(work.path()))?;
-        fs::rename(work.path().join("jars"), &jars)?;
-    }
-    Ok(jars)
 }

@@ -5,8 +5,7 @@ use std::process::Command;
 
 use trueup_datasets::listings::{CORRECTED_DAY_MS, Stream};
 use trueup_harness::Result;
-
-use crate::output_of;
+use trueup_harness::launcher::output_of;
 
 const SETTINGS: &str = "set timezone = 'America/Los_Angeles'; set preserve_insertion_order = false;";
 pub const LOAD: &str = include_str!("../../../peers/duckdb/load.sql");
@@ -23,8 +22,12 @@ pub struct DuckDb {
 impl DuckDb {
     /// Runs scripts on the folder's database, and gives their answers as CSV without headers.
     pub fn run(&self, folder: &Path, scripts: &[&str]) -> Result<String> {
-        let script = [&[SETTINGS], scripts].concat().join("\n");
-        output_of(Command::new(&self.duckdb).args([FILE, "-csv", "-noheader", "-c", &script]).current_dir(folder))
+        std::fs::write(folder.join("script.sql"), [&[SETTINGS], scripts].concat().join("\n"))?;
+        output_of(
+            Command::new(&self.duckdb)
+                .args([FILE, "-csv", "-noheader", "-bail", "-f", "script.sql"])
+                .current_dir(folder),
+        )
     }
 }
 

@@ -72,6 +72,22 @@ fn produce(
     Ok(events)
 }
 
+/// Writes all the traffic's live logs to the broker and its disk, and returns the number of events.
+pub fn produce_all(writer: &TopicWriter, prefix: &str, partitions: usize, traffic: &Traffic) -> Result<u64> {
+    let mut events = 0;
+    for range in traffic.slices(traffic.requests.div_ceil(10_000)) {
+        events += produce(writer, prefix, partitions, traffic, range)?.iter().sum::<u64>();
+    }
+    writer.flush()?;
+    rustix::fs::sync();
+    Ok(events)
+}
+
+/// Waits until queries see this many messages.
+pub fn drain(server: &Server, events: u64) -> Result<()> {
+    follow(server, Duration::from_millis(50), |seen| seen.iter().sum::<u64>() >= events)
+}
+
 /// The messages of each stream that queries see.
 fn visible(server: &Server) -> Result<[u64; 4]> {
     let rows = server.client().sql("select stream, next_offset from system.sources")?.rows;
@@ -97,11 +113,7 @@ fn follow(server: &Server, pause: Duration, mut is_enough: impl FnMut([u64; 4]) 
 fn backlog(setup: &Setup, options: &Options, writer: &TopicWriter, mut server: Server) -> Result<()> {
     let (traffic, folder) = (Traffic::new(setup.seed, options.requests), TempDir::with_prefix("trueup-live-")?);
     let events = traffic.write_live_folder(folder.path(), SLICES)?;
-    for range in traffic.slices(options.requests.div_ceil(10_000)) {
-        produce(writer, "backlog-", options.partitions, &traffic, range)?;
-    }
-    writer.flush()?;
-    rustix::fs::sync();
+    produce_all(writer, "backlog-", options.partitions, &traffic)?;
     let show = |name, server: &mut Server, took: Duration| {
         let (rate, cpu) = (events as f64 / took.as_secs_f64(), server.group().cpu_time());
         figure(name, format!("{rate:.0} a second, {took:.2?}, {cpu:.1?} of CPU"), "");
@@ -116,8 +128,7 @@ fn backlog(setup: &Setup, options: &Options, writer: &TopicWriter, mut server: S
 
     server.start(&["--processes", &setup.processes])?;
     let memory = server.group().watch_memory();
-    let is_drained = |seen: [u64; 4]| seen.iter().sum::<u64>() >= events;
-    let ((), from_kafka) = timed(|| follow(&server, Duration::from_millis(50), is_drained))?;
+    let ((), from_kafka) = timed(|| drain(&server, events))?;
     show("events from a backlog", &mut server, from_kafka);
     let share = 100.0 * from_files.as_secs_f64() / from_kafka.as_secs_f64();
     figure("its share of the speed from files", format!("{share:.0}%"), "70% or more");

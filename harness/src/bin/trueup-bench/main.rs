@@ -19,13 +19,13 @@ mod workload;
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, Subcommand};
 use trueup_datasets::listings;
+use trueup_harness::Result;
 use trueup_harness::launcher::{KafkaBroker, Server};
-use trueup_harness::{Error, Result};
 
 /// Measures a trueup binary on the promoted-listings pipeline. Stores are made under TMPDIR.
 #[derive(Parser)]
@@ -48,7 +48,7 @@ struct Setup {
 enum Bench {
     /// Writes the pipeline file, three days of live logs and a cleaned day to a folder
     Generate(workload::Options),
-    /// A load and a correction, beside DuckDB
+    /// Loads, a correction and reports, beside DuckDB, ClickHouse and Flink
     Race(race::Options),
     /// Time from sending an event until it is durable and visible, at a steady rate
     Freshness(freshness::Options),
@@ -129,16 +129,6 @@ fn figure(name: &str, value: impl Display, target: &str) {
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     let started = Instant::now();
     Ok((work()?, started.elapsed()))
-}
-
-/// What a peer's program prints, if it succeeds.
-fn output_of(command: &mut Command) -> Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().map_err(|error| Error::Incomplete(format!("cannot run {program}: {error}")))?;
-    if !output.status.success() {
-        return Err(Error::Incomplete(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr))));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn mebibytes(bytes: u64) -> String {
