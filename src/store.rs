@@ -7,6 +7,7 @@ mod catalog;
 mod commit;
 mod dimension;
 mod file;
+mod folders;
 pub mod ids;
 pub mod ipc;
 mod job;

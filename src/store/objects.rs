@@ -15,6 +15,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
 use tokio::runtime::Handle;
 
+use super::folders::{self, DurableFolders};
 use crate::{Error, Result, parallel};
 
 /// Requests to S3 that are under way at once, where there are many to make.
@@ -26,6 +27,7 @@ pub struct Objects {
     runtime: Handle,
     folder: PathBuf,
     is_folder: bool,
+    durable: Arc<DurableFolders>,
 }
 
 impl Objects {
@@ -43,7 +45,13 @@ impl Objects {
         let cannot = |error: &dyn std::fmt::Display| Error::Input(format!("cannot use {}: {error}", folder.display()));
         std::fs::create_dir_all(folder).map_err(|error| cannot(&error))?;
         let store = LocalFileSystem::new_with_prefix(folder).map_err(|error| cannot(&error))?.with_fsync(true);
-        Ok(Self { store: Arc::new(store), runtime, folder: folder.to_owned(), is_folder: true })
+        Ok(Self {
+            store: Arc::new(store),
+            runtime,
+            folder: folder.to_owned(),
+            is_folder: true,
+            durable: Arc::default(),
+        })
     }
 
     /// Opens an `s3://BUCKET/PREFIX`. Credentials, region and endpoint come from the environment.
@@ -57,7 +65,7 @@ impl Objects {
         let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
         let store = store.build().map_err(|error| cannot(&error))?;
         let store = PrefixStore::new(store, Path::parse(prefix).map_err(|error| cannot(&error))?);
-        Ok(Self { store: Arc::new(store), runtime, folder: url.into(), is_folder: false })
+        Ok(Self { store: Arc::new(store), runtime, folder: url.into(), is_folder: false, durable: Arc::default() })
     }
 
     /// An object as the operator would look for it.
@@ -87,8 +95,16 @@ impl Objects {
         })
     }
 
+    /// Does something to the folder that holds an object, if the store has folders.
+    fn in_parent(&self, name: &str, sync: impl FnOnce(&std::path::Path) -> std::io::Result<()>) -> Result<()> {
+        let path = self.folder.join(Path::from(name).as_ref());
+        let Some(folder) = path.parent().filter(|_| self.is_folder) else { return Ok(()) };
+        sync(folder).map_err(|error| Error::Unavailable(format!("the store failed on {}: {error}", folder.display())))
+    }
+
     /// Writes an object unless it exists, and says whether it did.
     pub fn create(&self, name: &str, payload: PutPayload) -> Result<bool> {
+        self.in_parent(name, |folder| self.durable.ensure(folder))?;
         let created = self.call(name, |store, path| async move {
             match store.put_opts(&path, payload, PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
@@ -96,15 +112,15 @@ impl Objects {
             }
         })?;
         // It may be from an attempt of ours that failed between its link and the sync of that.
-        if !created && let Some(folder) = self.folder.join(name).parent().filter(|_| self.is_folder) {
-            let synced = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
-            synced.map_err(|error| Error::Unavailable(format!("cannot sync {}: {error}", folder.display())))?;
+        if !created {
+            self.in_parent(name, folders::sync)?;
         }
         Ok(created)
     }
 
     /// Writes an object, in place of any of that name.
     pub fn replace(&self, name: &str, payload: PutPayload) -> Result<()> {
+        self.in_parent(name, |folder| self.durable.ensure(folder))?;
         self.call(name, |store, path| async move { store.put(&path, payload).await.map(drop) })
     }
 
