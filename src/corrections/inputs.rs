@@ -41,8 +41,7 @@ impl Inputs {
     pub fn find(queue: &Queue, ticket: &Ticket, correction: &Correction) -> Result<Self> {
         let pipeline = &queue.engine.pipeline();
         let mut found = Self { inputs: Vec::new(), streams: Vec::new(), downloads: Vec::new() };
-        let is_resumed = ticket.job.lock().attempts > 1;
-        found.add_uploads(queue, correction, is_resumed)?;
+        found.add_uploads(queue, correction)?;
         for from in &correction.from {
             found.add_place(queue, ticket, from)?;
         }
@@ -67,11 +66,10 @@ impl Inputs {
         Ok(found)
     }
 
-    /// After a crash the files are hashed again, since they may not have reached the disk.
-    fn add_uploads(&mut self, queue: &Queue, correction: &Correction, verify: bool) -> Result<()> {
+    fn add_uploads(&mut self, queue: &Queue, correction: &Correction) -> Result<()> {
         let names: Vec<&str> = correction.files.iter().map(|file| file.path.as_str()).collect();
         for (file, listed) in correction.files.iter().zip(listings(&correction.manifests, &names)?) {
-            if verify && !queue.uploads.is_intact(&file.upload) {
+            if !queue.uploads.is_intact(&file.upload) {
                 return Err(Error::Refused(format!("the upload of {} was lost in a crash; send it again", file.path)));
             }
             if let Some(listed) = &listed {

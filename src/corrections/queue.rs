@@ -303,7 +303,8 @@ impl Queue {
             self.end_and_log(ticket, job.state, None);
         } else if ticket.is_interrupted() {
             tracing::info!(job = job.id, "a job was interrupted");
-        } else if error.is_retryable() && attempts_left(&job) > 0 {
+        } else if (error.is_retryable() || matches!(error, Error::Fenced(_))) && attempts_left(&job) > 0 {
+            // A job whose server is fenced has not failed: the new leader takes it up.
             let back_off = FIRST_BACK_OFF * 2u32.pow(MOST_ATTEMPTS.saturating_sub(attempts_left(&job)));
             tracing::warn!(job = job.id, error = error.to_string(), "a job will be tried again in {back_off:?}");
             ticket.job.lock().error = Some(error);

@@ -28,6 +28,8 @@ pub struct Upload {
 pub(super) struct Uploads {
     folder: PathBuf,
     unclaimed: Mutex<HashMap<String, Instant>>,
+    /// Those from before this start, which may not have reached the disk.
+    inherited: HashSet<String>,
 }
 
 impl Uploads {
@@ -40,7 +42,11 @@ impl Uploads {
                 fs::remove_file(entry.path()).map_err(local_fault)?;
             }
         }
-        Ok(Self { folder, unclaimed: Mutex::default() })
+        Ok(Self {
+            folder,
+            unclaimed: Mutex::default(),
+            inherited: claimed.iter().map(|name| name.to_string()).collect(),
+        })
     }
 
     pub fn receive(&self, input: impl BufRead) -> Result<Upload> {
@@ -76,7 +82,8 @@ impl Uploads {
 
     /// Whether the file is still what was sent.
     pub fn is_intact(&self, name: &str) -> bool {
-        sha256_of_file(&self.path(name)).is_ok_and(|found| found == sha256_in_name(name))
+        !self.inherited.contains(name)
+            || sha256_of_file(&self.path(name)).is_ok_and(|found| found == sha256_in_name(name))
     }
 
     pub fn remove(&self, names: &[&str]) {

@@ -13,9 +13,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use chrono::{DateTime, NaiveDate};
+use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::failure::{Failure, Problem};
 use super::incoming::Incoming;
@@ -65,11 +66,13 @@ pub(super) async fn subscribe(
     let engine = admitted.engine();
     let subscription = blocking(move || engine.subscribe(&name, start)).await?;
     let (sender, mut receiver) = mpsc::channel(1);
+    // The last line has a way of its own, since a subscription that is cut off has no room for another.
+    let (last_line, ending) = oneshot::channel();
     let subscriber = Subscriber { shared, caller, sender };
     parallel::spawn("subscriber", move || {
         if let Err(error) = subscriber.follow(subscription, start, until.unwrap_or(u64::MAX)) {
             // If this fails, the client has gone.
-            subscriber.send(format!("{}\n", json!({ "error": Problem::from(&error) })).into_bytes()).ok();
+            last_line.send(Bytes::from(format!("{}\n", json!({ "error": Problem::from(&error) })))).ok();
         }
         drop(turn);
     })?;
@@ -78,6 +81,7 @@ pub(super) async fn subscribe(
         let _held: &Admitted = &admitted;
         receiver.poll_recv(context)
     });
+    let lines = lines.chain(futures::stream::once(ending).filter_map(async |line| line.ok().map(Ok)));
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }
 

@@ -265,6 +265,10 @@ impl Journal {
         if !objects.create(&name(number), bytes.clone().into())? && objects.find(&name(number))? != Some(bytes) {
             return Err(Error::Unavailable(format!("another trueup wrote {}", objects.locate(&name(number)))));
         }
+        // A later writer that has deleted that number, so that it could be made again, has deleted our first too.
+        if number > self.records.start && objects.size(&name(self.records.start))?.is_none() {
+            return Err(Error::Unavailable(format!("another trueup has cut {}", objects.locate(FOLDER))));
+        }
         (self.epoch, self.records.end) = (epoch, number + 1);
         if let Entry::Whole(_) = entry {
             objects.delete((self.records.start..number).map(name).collect())?;
@@ -272,5 +276,22 @@ impl Journal {
             self.records.start = number;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writer_that_slept_through_a_take_over_records_nothing() {
+        let (folder, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
+        let files = Arc::new(Files::new(Objects::in_folder(folder.path(), runtime.handle().clone()).unwrap()));
+        let (mut stale, whole) = (Journal::open(&files).unwrap().0, Entry::Whole(Histories::new()));
+        stale.write(1, &whole).unwrap();
+        let mut later = Journal::open(&files).unwrap().0;
+        later.write(1, &whole).and_then(|()| later.write(3, &whole)).unwrap();
+        assert!(stale.write(2, &Entry::Added(BTreeMap::new())).is_err());
+        assert_eq!(Journal::open(&files).unwrap().0.epoch(), 3);
     }
 }
