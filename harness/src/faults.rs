@@ -140,9 +140,9 @@ impl Ordeal<'_> {
     /// Counts what happened, if nothing went wrong.
     pub fn run(&self) -> Result<BTreeMap<String, u64>> {
         let (folder, desk) = (TempDir::with_prefix("trueup-faults-")?, Desk::default());
-        let outcome = self.run_in(folder.path(), &desk);
+        let errors = self.run_in(folder.path(), &desk).unwrap_or_else(|error| vec![error]);
         let complaints = std::mem::take(&mut *locked(&desk.complaints)).into_iter().take(5);
-        let findings: Vec<_> = outcome.err().iter().map(Error::to_string).chain(complaints).collect();
+        let findings: Vec<_> = errors.iter().map(Error::to_string).chain(complaints).collect();
         if findings.is_empty() {
             return Ok(locked(&desk.tally).clone());
         }
@@ -154,7 +154,8 @@ impl Ordeal<'_> {
         Err(Error::Wrong(format!("seed {}: {}{kept}", self.seed, findings.join("\nand "))))
     }
 
-    fn run_in(&self, folder: &Path, desk: &Desk) -> Result<()> {
+    /// Returns what the checker and the nemesis have found.
+    fn run_in(&self, folder: &Path, desk: &Desk) -> Result<Vec<Error>> {
         let mut seeds = StdRng::seed_from_u64(self.seed);
         let mut rng = || StdRng::from_rng(&mut seeds);
         let (subject, is_cold) = (one_of(&mut rng(), &[&FLEET, &LISTINGS]), rng().random_bool(0.5));
@@ -168,7 +169,7 @@ impl Ordeal<'_> {
         let (author, questions) = (&Mutex::new(Author::new(subject)?), &history::questions(subject)?);
         let mut nemesis = Nemesis::new(desk, &site, &store, rng(), self.is_spread)?;
         self.sabotage.map(|sabotage| store.sabotage(sabotage)).transpose()?;
-        let (lanes, endured) = std::thread::scope(|scope| {
+        let (mut history, endured) = std::thread::scope(|scope| {
             let writers = [(); WRITERS].map(|()| rng()).map(|rng| scope.spawn(|| clients::write(desk, author, rng)));
             let [for_jobs, for_reads, for_checkpoints] = [rng(), rng(), rng()];
             let corrector = scope.spawn(|| Corrector::work(desk, author, for_jobs));
@@ -192,16 +193,17 @@ impl Ordeal<'_> {
                 for question in questions {
                     desk.insist("a last query", |client, venue| clients::ask(desk, client, venue, question));
                 }
-                corrector.into_lane()
+                (corrector.epoch, corrector.into_lane())
             });
             finish(desk, &mut endured, "the last reads", || last.is_finished());
-            lanes.push(joined(last));
-            (lanes, endured)
+            let ((jobs_known_until, jobs), mut reads) = (joined(last), std::mem::take(&mut *locked(&desk.reads)));
+            lanes.push(jobs);
+            reads.retain(|read| endured.is_ok() || read.epoch <= jobs_known_until);
+            (History { lanes, reads }, endured)
         });
         drop(nemesis);
         locked(&desk.tally).insert("writes".to_owned(), desk.acknowledged.load(SeqCst));
-        // Without the end of every job, the history is not whole.
-        endured.and_then(|()| History { lanes, reads: std::mem::take(&mut locked(&desk.reads)) }.check(subject))
+        Ok([history.check(subject), endured].into_iter().filter_map(Result::err).collect())
     }
 
     fn build(&self, folder: &Path, subject: &Subject) -> Result<(Store, Site)> {

@@ -56,7 +56,11 @@ impl Sum {
         if let Some(last) = lines.lines().last().filter(|last| last.starts_with(r#"{"error""#)) {
             return Err(Error::answer(if last.contains(r#""unavailable""#) { 503 } else { 500 }, last));
         }
-        lines.lines().try_for_each(|line| self.take(line))
+        lines.lines().try_for_each(|line| self.take(line))?;
+        match self.epoch >= Some(until) && self.open.is_none() {
+            true => Ok(()),
+            false => Err(Error::Wrong(format!("a subscription ended short of epoch {until}, with no error"))),
+        }
     }
 
     /// The rows that are there, each as often as it is.

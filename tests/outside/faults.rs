@@ -35,6 +35,8 @@ fn a_bucket_that_lets_commits_be_overwritten_is_caught() {
     let honest =
         Ordeal { faults: 2, kinds: &[Fault::Rival], s3: Some(&server), is_spread: false, ..ordeal(&binary, 1) };
     honest.run().must();
-    let finding = Ordeal { sabotage: Some(Sabotage::NoFencing), ..honest }.run().unwrap_err();
-    assert_mentions(&finding.to_string(), &["differs from the model"]);
+    // With luck, a server sees the other's commit before it overwrites one, or the store is left beyond opening.
+    let sabotaged = (1..=10).map(|seed| Ordeal { seed, sabotage: Some(Sabotage::NoFencing), ..honest }.run());
+    let mut findings = sabotaged.filter_map(Result::err).map(|finding| finding.to_string());
+    assert!(findings.any(|finding| finding.contains("differs from the model")));
 }

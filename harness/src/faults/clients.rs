@@ -30,7 +30,7 @@ pub fn write(desk: &Desk, author: &Mutex<Author>, mut rng: StdRng) -> Vec<Change
         let (stream, records) = (batch[0].stream, batch.into_iter().map(|event| event.record).collect::<Vec<_>>());
         let mut sent = records.clone();
         // The key also makes each file differ from every other.
-        sent[0]["undeclared"] = (key.clone() + &" ".repeat(if rng.random_bool(0.04) { BALLAST } else { 0 })).into();
+        sent[0]["undeclared"] = (key.clone() + &" ".repeat(if rng.random_bool(0.03) { BALLAST } else { 0 })).into();
         let (body, after) = (lines(&sent), desk.latest());
         let acknowledged = desk.insist("a write", |client, _| {
             let request = client.lines_request(stream, body.clone());

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rand::Rng;
@@ -35,14 +36,15 @@ pub struct Corrector<'a> {
     desk: &'a Desk,
     /// By name.
     submissions: BTreeMap<String, Submission>,
-    /// As last seen, in the order in which they ended.
+    /// As of `epoch`, the latest at which they were seen, in the order in which they ended.
     jobs: Vec<Job>,
+    pub epoch: u64,
 }
 
 impl<'a> Corrector<'a> {
     /// Submits jobs, one at a time, until the desk closes.
     pub fn work(desk: &'a Desk, author: &Mutex<Author>, mut rng: StdRng) -> Self {
-        let mut corrector = Self { desk, submissions: BTreeMap::new(), jobs: Vec::new() };
+        let mut corrector = Self { desk, submissions: BTreeMap::new(), jobs: Vec::new(), epoch: 0 };
         while desk.pause(600) {
             let active = corrector.jobs.iter().filter(|Job(.., is_active, _)| *is_active).choose(&mut rng);
             let act = match active.filter(|_| rng.random_bool(0.5)) {
@@ -73,17 +75,20 @@ impl<'a> Corrector<'a> {
     pub fn wait(&mut self) {
         while let Some((epoch, jobs)) = self.desk.insist("the list of jobs", |client, _| {
             let answer = client.sql(JOBS)?;
-            Ok(((answer.epoch, serde_json::from_value(answer.rows.into())?), Some(answer.epoch)))
+            Ok(((answer.epoch, serde_json::from_value::<Vec<Job>>(answer.rows.into())?), Some(answer.epoch)))
         }) {
-            self.jobs = jobs;
-            for Job(_, who, state, ..) in &self.jobs {
+            for Job(_, who, state, ..) in &jobs {
                 match self.submissions.get_mut(name_in(who)) {
                     Some(Submission { change, .. }) if state == "done" => change.by = change.by.min(epoch),
                     Some(Submission { change, .. }) => change.after = change.after.max(epoch),
                     None => self.desk.complain(format!("no client submitted the job of {who}")),
                 }
             }
-            if !self.jobs.iter().any(|Job(_, _, state, ..)| state == "queued" || state == "running") {
+            let have_ended = !jobs.iter().any(|Job(_, _, state, ..)| state == "queued" || state == "running");
+            if epoch >= self.epoch {
+                (self.epoch, self.jobs) = (epoch, jobs);
+            }
+            if have_ended {
                 return;
             }
             std::thread::sleep(Duration::from_millis(100));
@@ -114,7 +119,10 @@ impl<'a> Corrector<'a> {
                 lane.push(change);
             }
         }
-        let is_owed = |submission: &Submission| submission.is_acknowledged || submission.change.by != u64::MAX;
+        // In a run that was cut short, the list may be older than a submission.
+        let is_final = !self.desk.is_abandoned.load(SeqCst);
+        let is_owed =
+            |submission: &Submission| submission.is_acknowledged && is_final || submission.change.by != u64::MAX;
         for (name, _) in self.submissions.iter().filter(|(_, submission)| is_owed(submission)) {
             self.desk.complain(format!("{name} was lost: it was accepted, and is not among the jobs"));
         }

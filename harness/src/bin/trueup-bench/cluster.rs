@@ -8,7 +8,7 @@ use trueup_datasets::listings::{PIPELINE, Traffic};
 use trueup_harness::launcher::{Cluster, S3Server, Shape, Site, wait_for};
 use trueup_harness::{Error, Result, load};
 
-use crate::freshness::schedule;
+use crate::freshness::Pace;
 use crate::workload::send_live;
 use crate::{Setup, figure, timed};
 
@@ -78,9 +78,10 @@ pub fn rejoin(setup: &Setup, options: &RejoinOptions) -> Result<()> {
         Ok(())
     };
     std::thread::scope(|scope| {
-        let posts =
-            || schedule(setup.seed, options.rate, 20, 3600, &client).take_while(|_| !is_over.load(Ordering::Relaxed));
-        let loading = scope.spawn(move || load::run(posts()));
+        let loading = scope.spawn(|| {
+            let pace = Pace { rate: options.rate, seconds: 3600, ticks: 20 };
+            load::run(pace.schedule(setup, &client).take_while(|_| !is_over.load(Ordering::Relaxed)))
+        });
         let outcome = (0..options.kills).try_for_each(|kill| kill_and_return(2 - kill % 3));
         is_over.store(true, Ordering::Relaxed);
         let report = loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

@@ -14,12 +14,12 @@ use crate::{Setup, figure, timed};
 pub struct Pace {
     /// Events a second
     #[arg(long, default_value_t = 200_000)]
-    rate: u64,
+    pub rate: u64,
     #[arg(long, default_value_t = 20)]
     pub seconds: u32,
     /// How often a second each stream is posted to
     #[arg(long, default_value_t = 50)]
-    ticks: u32,
+    pub ticks: u32,
 }
 
 #[derive(clap::Args)]
