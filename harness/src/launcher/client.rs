@@ -66,7 +66,9 @@ impl Client {
 
     /// A request for the caller to complete and give to [`Self::send`].
     pub fn request(&self, method: reqwest::Method, path: &str) -> RequestBuilder {
-        self.token.iter().fold(self.http.request(method, self.url(path)).timeout(self.timeout), RequestBuilder::bearer_auth)
+        self.token
+            .iter()
+            .fold(self.http.request(method, self.url(path)).timeout(self.timeout), RequestBuilder::bearer_auth)
     }
 
     /// The body of a successful answer.
