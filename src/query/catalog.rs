@@ -54,6 +54,8 @@ impl Catalog<'_> {
 
     pub fn tables(&self) -> Result<Vec<(&'static str, String, SchemaRef)>> {
         let public = self.public().map(|(name, table)| Ok((PUBLIC, name, self.open(table)?.schema())));
+        let schema = |at: usize| Arc::clone(self.pipeline.dimensions[at].schema());
+        let public = public.chain(self.dimensions().map(|(name, at)| Ok((PUBLIC, name.to_owned(), schema(at)))));
         public.chain(self.system().map(|(name, table)| Ok((SYSTEM, name.to_owned(), table.schema())))).collect()
     }
 

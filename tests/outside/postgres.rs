@@ -60,12 +60,12 @@ impl Served {
     }
 }
 
-fn has_psql() -> bool {
+pub fn has_psql() -> bool {
     has("`psql`", output_of(Command::new("psql").arg("-V")).is_ok())
 }
 
 /// What `psql` prints for these commands, each row a line; or else why it failed.
-fn psql(url: &str, password: &str, commands: &[&str]) -> Result<String, String> {
+pub fn psql(url: &str, password: &str, commands: &[&str]) -> Result<String, String> {
     let mut psql = Command::new("psql");
     psql.args(["-XAtqw", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=verbose", url]).env("PGPASSWORD", password);
     output_of(psql.args(commands.iter().flat_map(|command| ["-c", command]))).map_err(|error| error.to_string())

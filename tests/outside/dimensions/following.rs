@@ -1,9 +1,11 @@
 //! Rollups, queries, feeds and tenants under the current attributes.
 
 use serde_json::{Value as Json, json};
+use trueup_harness::launcher::free_port;
 
 use super::{SHOPS, TAKINGS, load, pipeline, trade};
 use crate::feeds::Sum;
+use crate::postgres::{has_psql, psql};
 use crate::shop::order;
 use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, failure, lines};
 
@@ -140,4 +142,16 @@ fn an_attribute_on_which_an_expression_fails_stops_only_that_rollups_reads() {
     load(&server, "", "1,7");
     assert_eq!(server.rows("select * from codes order by 1"), json!([[7, 2], [null, 1]]));
     sum.check(server.client(), "codes");
+}
+
+#[test]
+fn postgres_clients_find_a_dimension() {
+    if !has_psql() {
+        return;
+    }
+    let address = format!("127.0.0.1:{}", free_port().must());
+    let server = Trueup::serve(&pipeline(""), &["--postgres", &address]);
+    load(&server, "", "1,Ulm");
+    let shown = psql(&format!("postgres://analyst@{address}/trueup"), "", &[r"\d shops", SHOPS]).must();
+    assert_eq!(shown, "shop|bigint|||\ntown|text|||\n1|Ulm\n");
 }
