@@ -9,6 +9,7 @@ mod compare;
 mod correct;
 mod demo;
 mod dimensions;
+mod examples;
 mod export;
 mod init;
 mod jobs;
@@ -36,7 +37,7 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -131,7 +132,8 @@ enum ClientCommand {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    match execute(Arguments::parse()) {
+    let matches = examples::add_to(Arguments::command()).get_matches();
+    match execute(Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::last_words(&error);

@@ -37,6 +37,7 @@ mod reports;
 mod retention;
 mod rollup_files;
 mod rollup_scan;
+mod rollup_sums;
 mod scope;
 mod snapshot;
 mod sources;

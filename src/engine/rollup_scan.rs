@@ -10,6 +10,7 @@ use trueup_dataflows::{Arrangement, keys};
 
 use super::regroup::{Firsts, Regrouping, Totals, Updates, Wanted};
 use super::retention;
+use super::rollup_sums::{Summed, sum_page};
 use super::snapshot::Reading;
 use super::stream_scan::chained;
 use crate::cluster::Side;
@@ -135,12 +136,21 @@ impl Reading {
         let number = self.number(Arrangement::Rollup(rollup));
         // Without `group by` there is a row even for no events.
         let mut owes_row = self.core.pipeline.rollups[rollup].key_types.is_empty();
+        let mut sums = self.is_for_sums && !owes_row && !finisher.has_having();
         let mut next = move || -> Result<Option<RecordBatch>> {
             while let Some(keys) = ranges.last_mut() {
                 let Some(page) = reading.snapshot.view.next_page(number, Side::Live, keys)? else {
                     ranges.pop();
                     continue;
                 };
+                if sums {
+                    let kinds = &reading.core.pipeline.rollups[rollup].key_types;
+                    let Summed { batch, was_worthwhile } = sum_page(&page, kinds, &finisher, &shown)?;
+                    sums = was_worthwhile;
+                    if batch.is_some() {
+                        return Ok(batch);
+                    }
+                }
                 let mut groups = Groups::new(&finisher.lanes, page.capacity());
                 page.for_each(|_, group, difference| {
                     if shown(group) {

@@ -35,11 +35,20 @@ pub struct Reading {
     /// Taken when a large scan starts, and kept until the query ends.
     scan_turn: Arc<OnceLock<Option<Claim<()>>>>,
     pub(super) sieves: Arc<Sieves>,
+    /// Its reader only adds the rows of rollups up.
+    pub(super) is_for_sums: bool,
 }
 
 impl Reading {
     pub fn new(core: &Arc<Core>, snapshot: Arc<Snapshot>) -> Self {
-        Self { core: Arc::clone(core), snapshot, owner: None, scan_turn: Arc::default(), sieves: Arc::default() }
+        Self {
+            core: Arc::clone(core),
+            snapshot,
+            owner: None,
+            scan_turn: Arc::default(),
+            sieves: Arc::default(),
+            is_for_sums: false,
+        }
     }
 
     /// Waits until there is memory for a large scan, which the pool of the queries does not count.
@@ -96,6 +105,10 @@ impl Source for Reading {
 
     fn check_memory(&self) -> Result<()> {
         self.core.cluster.check_memory()
+    }
+
+    fn for_sums(&self) -> Option<Arc<dyn Source>> {
+        Some(Arc::new(Self { is_for_sums: true, ..self.clone() }))
     }
 
     fn stream(&self, scan: StreamScan) -> Vec<Part> {

@@ -32,6 +32,12 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// The same tables for a reader that only sums a rollup's sums and counts. Rows that agree in the grouping
+    /// columns that it reads may then come as one.
+    fn for_sums(&self) -> Option<std::sync::Arc<dyn Source>> {
+        None
+    }
+
     /// The rows that stand in a stream. Batches have one column for each of `scan.columns`, and a
     /// row count even with none; their field names mean nothing.
     fn stream(&self, scan: StreamScan) -> Vec<Part>;

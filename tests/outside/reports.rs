@@ -2,6 +2,7 @@
 
 mod examples;
 mod refusals;
+mod sums;
 mod tenants;
 
 use serde_json::{Value as Json, json};

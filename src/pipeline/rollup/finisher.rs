@@ -135,6 +135,10 @@ impl Finisher {
         }
     }
 
+    pub fn has_having(&self) -> bool {
+        self.with_having && self.outputs.having.is_some()
+    }
+
     /// `arrays` answers `self.keys` and then `self.values`, and `lanes` `self.lanes`. `having` may leave groups out.
     pub fn finish(&self, mut arrays: Vec<ArrayRef>, lanes: Vec<Vec<i128>>, groups: usize) -> Result<RecordBatch> {
         let outputs = &self.outputs;
