@@ -72,6 +72,12 @@ groups:
         labels: { severity: page }
         annotations: { summary: "{{ $labels.feed }} cannot be delivered" }
 
+      - alert: TrueupDimensionStale
+        expr: trueup_dimension_up == 0
+        for: 30m
+        labels: { severity: warn }
+        annotations: { summary: "{{ $labels.dimension }} cannot be refreshed, and keeps its old rows" }
+
       - alert: TrueupReplicaBehind
         expr: trueup_replica_behind_seconds > 60
         for: 5m

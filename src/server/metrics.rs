@@ -99,6 +99,10 @@ impl Page {
         self.gauges("source_up", "1 while a source is running", &sources, |source| {
             Some((source.state == SourceState::Running).into())
         });
+        let dimensions = Labelled(&status.dimensions, |table| vec![("dimension", table.dimension.clone())]);
+        self.gauges("dimension_up", "1 unless its last refresh failed", &dimensions, |d| {
+            Some(d.error.is_none().into())
+        });
         let feeds = Labelled(&status.feeds, |feed| vec![("feed", feed.name.clone())]);
         self.gauges("feed_up", "1 unless a destination fails", &feeds, |feed| Some(feed.error.is_none().into()));
     }

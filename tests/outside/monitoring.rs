@@ -103,11 +103,12 @@ fn metrics_and_status_count_what_happened() {
 #[test]
 fn the_alert_rules_and_the_metrics_suit_prometheus() {
     let watching = PIPELINE.replacen("[stream.clicks]\n", "[stream.clicks]\nwatch = \"inbox\"\n", 1);
-    let mut server = Trueup::new(&watching);
+    let mut server =
+        Trueup::new(&format!("{watching}[dimension.sites]\nkey = \"site\"\ncolumns = {{ site = \"text\" }}\n"));
     server.write("inbox/_empty", "");
     server.start(&[]).must();
     let (rules, scraped) = (std::fs::read_to_string(ALERTS).must(), server.client().get("/metrics").must());
-    assert_mentions(&scraped, &[r#"trueup_source_up{stream="clicks",kind="watch""#]);
+    assert_mentions(&scraped, &[r#"trueup_source_up{stream="clicks",kind="watch""#, r#"{dimension="sites"} 1"#]);
     let documented = include_str!("../../docs/monitoring.md");
     let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
     for name in words.filter(|word| word.starts_with("trueup_")) {

@@ -35,7 +35,8 @@ export async function explore(context) {
     const view = readView(model, me, lastDay);
     fill(notice, !chosen() && problem(`There is no model named ${wanted()}. This is ${model.name}.`));
     controls.show(view, models, me, lastDay);
-    trend.load(async (signal) => {
+    // The figures go first, so that they have the server's cores to themselves.
+    const figures = trend.load(async (signal) => {
       const answer = await report({ ...trendRequest(view), totals: true }, signal);
       epoch = answer.epoch;
       return { view, answer: { ...answer, epoch: 0 } };
@@ -48,7 +49,7 @@ export async function explore(context) {
         grid,
         [...rankings.values()].map(({ element }) => element),
       );
-    rankings.forEach((ranking) => ranking.load(view));
+    rankings.forEach((ranking) => ranking.load(view, figures));
   }
 
   /** Tells whether it has moved. On a fault the old one serves, and the panels say what is wrong. */

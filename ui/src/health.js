@@ -116,6 +116,12 @@ function feeds({ feeds }) {
 }
 
 /** @param {Status} status */
+function dimensions({ dimensions }) {
+  const rows = dimensions.map(({ dimension, source, state, rows }) => [dimension, source, badge(state), rows]);
+  return rows.length > 0 && card("Dimensions", table(["Dimension", "Source", "State", "#Rows"], rows));
+}
+
+/** @param {Status} status */
 function nodes({ nodes, seconds_behind }) {
   const behind = seconds_behind !== null && h("span.muted", {}, `This replica is ${duration(seconds_behind)} behind`);
   const rows = nodes.map(({ name, role, epoch }) => [name, role, epoch]);
@@ -165,6 +171,7 @@ export function health({ pipeline, signal }) {
       sources(status),
       workers(status),
       joins(status),
+      dimensions(status),
       feeds(status),
       nodes(status),
     );

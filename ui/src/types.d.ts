@@ -135,6 +135,7 @@ interface Status {
     state: string;
     error: string | null;
   }[];
+  dimensions: { dimension: string; source: string; state: string; rows: number }[];
   feeds: { name: string; delivered: number | null; error: string | null }[];
   workers: { worker: number; process: number; hot_bytes: number; runs: number; run_bytes: number }[];
   jobs: Job[];

@@ -26,13 +26,16 @@ export class Ranking {
     this.element.dataset.dimension = dimension;
   }
 
-  /** @param {View} view @returns {Promise<void>} */
-  load(view) {
+  /** @param {View} view @param {Promise<void>} [turn] Waited for first. @returns {Promise<void>} */
+  load(view, turn) {
     const limit = this.#limit;
     this.#metric.textContent = view.rankedBy;
     // One more, to know whether there are more.
     const request = rankRequest(view, this.#name, limit + 1);
-    return this.panel.load(async (signal) => ({ view, limit, rows: (await report(request, signal)).rows }));
+    return this.panel.load(async (signal) => {
+      await turn;
+      return { view, limit, rows: (await report(request, signal)).rows };
+    });
   }
 
   /** @param {{ view: View, rows: Cell[][], limit: number }} data @returns {Child | Child[]} */
