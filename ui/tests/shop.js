@@ -80,7 +80,7 @@ test("a click filters by the exact value, and the URL keeps it", () =>
     ]) {
       await value(text).press("Enter");
       await totals(tab, "spend", spend);
-      assert.equal(await value(text).evaluate((button) => button === document.activeElement), true);
+      await value(text).and(tab.locator('[aria-pressed="true"]:focus')).waitFor();
       await tab.reload();
       await totals(tab, "spend", spend);
       await sees(tab, text, ".chips");

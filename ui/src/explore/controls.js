@@ -57,7 +57,7 @@ function filterForm(view, dimensions, close) {
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
     close();
-    if (!isChosen(view, list.value, value.value)) toggleFilter(view, list.value, value.value);
+    if (!isChosen(view, list.value, value.value)) toggleFilter(list.value, value.value);
   };
   return h("form.stack", { onsubmit }, field("Dimension", list), field("Value", value), h("button.primary", {}, "Add"));
 }
@@ -65,7 +65,7 @@ function filterForm(view, dimensions, close) {
 /** @param {View} view */
 function chips(view) {
   const chip = (/** @type {string} */ name, /** @type {Cell} */ value) => {
-    const onclick = () => toggleFilter(view, name, value);
+    const onclick = () => toggleFilter(name, value);
     const label = `Remove the filter ${name} ${value}`;
     return h(
       "button.chip",

@@ -50,7 +50,7 @@ export class Ranking {
           "aria-pressed": String(isChosen(view, this.#name, value)),
           "data-key": `${typeof value} ${value}`,
           title: `${value}: ${exact(amount)}`,
-          onclick: () => toggleFilter(view, this.#name, value),
+          onclick: () => toggleFilter(this.#name, value),
         },
         bar(Math.abs(Number(amount)) / largest),
         h("span.value", {}, plain(value)),

@@ -63,6 +63,9 @@ function readList(name) {
   }
 }
 
+/** A list, or one value as it is written. @param {string} dimension @returns {Cell[]} */
+const readFilter = (dimension) => readList(FILTER + dimension) ?? settings().getAll(FILTER + dimension);
+
 /** @param {string} name @param {Cell[]} list */
 export const writeList = (name, list) => go({ [name]: stringify(list) });
 
@@ -79,7 +82,7 @@ export function readView(model, me, lastDay) {
   // A filter on an unknown name is kept, so that the server refuses it. Dropped, it would widen the answer unseen.
   const filters = [...new Set(settings().keys())]
     .filter((key) => key.startsWith(FILTER))
-    .map((key) => [key.slice(FILTER.length), readList(key) ?? [settings().get(key)]]);
+    .map((key) => [key.slice(FILTER.length), readFilter(key.slice(FILTER.length))]);
   return {
     model,
     range,
@@ -101,10 +104,14 @@ export const filterOf = ({ filters }, dimension) => (Object.hasOwn(filters, dime
 /** @param {View} view @param {string} dimension @param {Cell} value */
 export const isChosen = (view, dimension, value) => filterOf(view, dimension).some((other) => isSame(value, other));
 
-/** Adds a value to a filter, or takes it out. @param {View} view @param {string} dimension @param {Cell} value */
-export function toggleFilter(view, dimension, value) {
-  const values = filterOf(view, dimension).filter((other) => !isSame(value, other));
-  if (!isChosen(view, dimension, value)) values.push(value);
+/**
+ * Adds a value to a filter, or takes it out. It reads the URL, since a ranking that is loading shows an older view.
+ * @param {string} dimension @param {Cell} value
+ */
+export function toggleFilter(dimension, value) {
+  const before = readFilter(dimension);
+  const others = before.filter((other) => !isSame(value, other));
+  const values = others.length < before.length ? others : [...before, value];
   go({ [FILTER + dimension]: values.length ? stringify(values) : null });
 }
 
