@@ -65,6 +65,15 @@ impl Reading {
 
     /// Shows the id and the data of the live marks of these rows, in ascending order.
     pub fn marks_of(&self, marks: Arrangement, ids: &Ids, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
+        self.marks_among(marks, ids, |id, data| {
+            if ids.contains(id) {
+                visit(id, data);
+            }
+        })
+    }
+
+    /// The same, but with the marks of some rows that lie between those.
+    pub fn marks_among(&self, marks: Arrangement, ids: &Ids, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
         let (number, view, mut rest) = (self.number(marks), &self.snapshot.view, ids.iter());
         if view.reports.iter().all(|report| report.updates[number] == 0) {
             return Ok(());
@@ -72,11 +81,7 @@ impl Reading {
         while let Some(first) = rest.next() {
             let last = (first | keys::MARK_BITS).min(ids.max().unwrap_or(first));
             view.for_each_page(number, Side::Live, keys::mark(first)..=keys::mark(last), |page| {
-                page.for_each(|key, data, _| {
-                    if ids.contains(keys::mark(key)) {
-                        visit(keys::mark(key), data);
-                    }
-                })
+                page.for_each(|key, data, _| visit(keys::mark(key), data))
             })?;
             rest.advance_to(last + 1);
         }

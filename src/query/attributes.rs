@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 use super::catalog::Catalog;
 use super::table::Table;
 use super::{Attributes, carry};
+use crate::pipeline::Dimension;
 
 /// One column of a dimension, as a function of its key.
 struct Attribute {
@@ -83,16 +84,7 @@ fn as_look_ups(join: &Join, catalog: &Catalog) -> Result<Option<LogicalPlan>> {
     let Some(number) = Table::of(scan).and_then(|table| table.as_dimension()) else { return Ok(None) };
     let (declared, columns) = (&catalog.pipeline.dimensions[number], join.right.schema().columns());
 
-    let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-    let mut others: Vec<Expr> = equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect();
-    let mut keys = Vec::new();
-    for &key in declared.key() {
-        let mut found = others.iter().enumerate();
-        let found = found.find_map(|(at, condition)| Some((at, equated(condition, &columns[key], join)?.clone())));
-        let Some((at, value)) = found else { return Ok(None) };
-        others.remove(at);
-        keys.push(value);
-    }
+    let Some((keys, mut others)) = split_condition(join, declared) else { return Ok(None) };
     let types: Vec<_> = declared.key().iter().map(|&key| declared.schema().field(key).data_type().clone()).collect();
     let has_types =
         keys.iter().zip(&types).all(|(key, kind)| key.get_type(join.left.schema()).is_ok_and(|of| of == *kind));
@@ -121,6 +113,21 @@ fn as_look_ups(join: &Join, catalog: &Catalog) -> Result<Option<LogicalPlan>> {
         Some(condition) => LogicalPlan::Filter(Filter::try_new(condition, Arc::new(plan))?),
         None => plan,
     }))
+}
+
+/// What a join holds each column of the dimension's key to, and its other conditions.
+pub fn split_condition(join: &Join, dimension: &Dimension) -> Option<(Vec<Expr>, Vec<Expr>)> {
+    let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
+    let mut others: Vec<Expr> = equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect();
+    let (columns, mut keys) = (join.right.schema().columns(), Vec::new());
+    for &key in dimension.key() {
+        let key = columns.iter().find(|column| column.name == *dimension.schema().field(key).name())?;
+        let mut conditions = others.iter().enumerate();
+        let (at, value) = conditions.find_map(|(at, condition)| Some((at, equated(condition, key, join)?.clone())))?;
+        others.remove(at);
+        keys.push(value);
+    }
+    Some((keys, others))
 }
 
 /// The expression over the left side to which `condition` holds `key`.

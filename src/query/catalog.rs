@@ -64,11 +64,6 @@ impl Catalog<'_> {
         self.public().any(|(known, _)| known == name) || self.dimensions().any(|(known, _)| known == name)
     }
 
-    pub fn rollup(&self, name: &str) -> Option<usize> {
-        let (_, Public::Rollup(rollup)) = self.public().find(|(known, _)| known == name)? else { return None };
-        Some(rollup)
-    }
-
     fn public(&self) -> impl Iterator<Item = (String, Public)> {
         let Pipeline { streams, sessions, rollups, .. } = self.pipeline;
         let rollups = rollups.iter().enumerate().map(|(index, rollup)| (rollup.name.clone(), Public::Rollup(index)));

@@ -74,7 +74,7 @@ impl Queries {
     /// The models of the tables that `source` has, less the system tables.
     pub fn models(&self, source: Arc<dyn Source>) -> Vec<Arc<Model>> {
         let catalog = Catalog { pipeline: &self.pipeline, source };
-        self.reports.models.iter().filter(|model| catalog.has(&model.name)).cloned().collect()
+        self.reports.models.iter().filter_map(|model| model.among(|name| catalog.has(name))).collect()
     }
 
     fn model(&self, source: &Arc<dyn Source>, name: &str) -> Result<Arc<Model>> {
@@ -84,8 +84,8 @@ impl Queries {
             let (name, schema) = source.system_tables().into_iter().find(|(name, _)| *name == wanted)?;
             Some(Arc::new(Model::system(name, &schema)))
         };
-        let declared = self.reports.models.iter().find(|model| model.name == name && catalog.has(name));
-        declared.cloned().or_else(system).ok_or_else(|| {
+        let declared = self.reports.models.iter().find(|model| model.name == name);
+        declared.and_then(|model| model.among(|name| catalog.has(name))).or_else(system).ok_or_else(|| {
             Error::NotFound(unknown("model", name, self.models(source.clone()).iter().map(|model| &*model.name)))
         })
     }

@@ -1,5 +1,6 @@
 //! Reports: every figure is stated by hand, or recomputed from the events.
 
+mod attributes;
 mod examples;
 mod refusals;
 mod sums;
@@ -27,7 +28,11 @@ group by all
 /// Shop 1 takes 100 and 300 on Friday 10 January, 50 on the 13th, and nothing on the 14th. Shop 2 takes 7 on
 /// the 11th, and 1000 on the 13th found no visit.
 fn shops(flags: &[&str]) -> Trueup {
-    let server = Trueup::serve(&format!("{}{MORE}", shop::PIPELINE), flags);
+    shops_with(MORE, flags)
+}
+
+fn shops_with(more: &str, flags: &[&str]) -> Trueup {
+    let server = Trueup::serve(&format!("{}{more}", shop::PIPELINE), flags);
     server.post("visits", &[visit(10, "a", 1), visit(11, "it's \\", 2), visit(13, "c", 1), visit(14, "d", 1)]);
     let orders = [(10, "a", 100), (10, "a", 300), (11, "it's \\", 7), (13, "c", 50), (13, "lost", 1000)];
     server.post("orders", &orders.map(|(day, visit, cents)| order(day, visit, cents)));

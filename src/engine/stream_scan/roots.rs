@@ -43,14 +43,30 @@ pub fn places_in<T>(sorted: &[T], ids: &[u64], id_of: impl Fn(&T) -> u64) -> Vec
     ids.iter().map(place).collect()
 }
 
+/// A test for these ids. Where a bit for each id of their span fits, it is several times as quick as the set's own.
+fn membership(ids: &Ids) -> impl Fn(u64) -> bool {
+    const MOST_BITS: u64 = 32 << 20;
+    let (first, last) = (ids.min().unwrap_or(0), ids.max().unwrap_or(0));
+    let bits = (last - first < MOST_BITS).then(|| {
+        let mut bits = vec![0_u64; (last - first) as usize / 64 + 1];
+        ids.iter().for_each(|id| bits[(id - first) as usize / 64] |= 1 << ((id - first) % 64));
+        bits
+    });
+    move |id| match (&bits, id.wrapping_sub(first)) {
+        (Some(bits), bit) => bits.get(bit as usize / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1),
+        (None, _) => ids.contains(id),
+    }
+}
+
 impl Reading {
     /// The links of these followers to those roots that are `wanted`, by ascending follower.
     pub(super) fn links(&self, session: usize, followers: &Ids, wanted: Option<&Ids>) -> Result<Vec<Link>> {
         let mut links = Vec::new();
         if wanted.is_none_or(|wanted| !wanted.is_empty()) {
-            self.marks_of(Arrangement::Links(session), followers, |follower, root| {
+            let (is_follower, is_wanted) = (membership(followers), wanted.map(membership));
+            self.marks_among(Arrangement::Links(session), followers, |follower, root| {
                 let root = keys::word(root);
-                if wanted.is_none_or(|wanted| wanted.contains(root)) {
+                if is_wanted.as_ref().is_none_or(|is_wanted| is_wanted(root)) && is_follower(follower) {
                     links.push(Link { follower, root });
                 }
             })?;

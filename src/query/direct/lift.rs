@@ -1,42 +1,90 @@
 //! Lifts the comparisons of columns with constants out of a select from one rollup.
 
+use std::slice::from_ref;
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use chrono::NaiveDate;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, Query, Select, SetExpr, TableFactor, Value};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, Query, SetExpr, TableFactor, Value};
+use datafusion::sql::sqlparser::tokenizer::Location;
 
-use crate::pipeline::Rollup;
+use crate::pipeline::Pipeline;
 use crate::query::catalog::Catalog;
 use crate::query::{Comparison, pushdown};
 use crate::sql::{Zone, parse_time};
 
-pub struct Lifted {
+/// What a statement reads.
+#[derive(Clone)]
+pub struct Lookup {
     pub rollup: usize,
-    /// The statement without the comparisons.
-    pub shape: Query,
-    /// Each with its column of the rollup.
-    pub comparisons: Vec<(usize, Comparison)>,
-    /// The values to which they, or the tenant, hold the first grouping column.
-    pub first: Vec<ScalarValue>,
+    /// The dimensions that it joins.
+    pub joined: Vec<usize>,
+    pub tests: Vec<Test>,
 }
 
-impl Lifted {
-    /// `None` unless the statement is a look-up.
-    pub fn new(catalog: &Catalog, sql: &crate::query::Statement) -> Option<Self> {
-        let Statement::Statement(statement) = sql.tree(&catalog.pipeline.dialect).ok()? else { return None };
+/// A column of the rollup against a constant, or with `Eq` against any of several.
+#[derive(Clone)]
+pub struct Test {
+    pub column: usize,
+    operator: Operator,
+    pub constants: Vec<Constant>,
+}
+
+#[derive(Clone)]
+pub struct Constant {
+    pub value: ScalarValue,
+    /// Where it stands, and the text that [`typed`] made it of.
+    pub written: Option<Arc<(Location, String)>>,
+}
+
+impl Test {
+    fn values(&self) -> Vec<ScalarValue> {
+        pushdown::distinct(self.constants.iter().map(|constant| constant.value.clone()).collect())
+    }
+
+    pub fn comparison(&self) -> Option<Comparison> {
+        match self.operator {
+            Operator::Eq => Comparison::among(&self.values()),
+            operator => Some(Comparison::new(operator, self.values().pop()?)),
+        }
+    }
+}
+
+impl Lookup {
+    /// The values to which the tests, or the tenant, hold the rollup's index. `None` if it is no look-up.
+    ///
+    /// Shapes are planned for everyone, so this is also where a tenant is held to its own tables.
+    pub fn first(&self, catalog: &Catalog) -> Option<Vec<ScalarValue>> {
+        let rollup = &catalog.pipeline.rollups[self.rollup];
+        if let Some(source) = catalog.source.restricted() {
+            let mut joined = self.joined.iter().map(|&dimension| catalog.pipeline.dimensions[dimension].name());
+            if !catalog.has(&rollup.name) || !joined.all(|name| catalog.has(name)) {
+                return None;
+            }
+            if let Some(own) = source.first(self.rollup) {
+                return Some(vec![own]);
+            }
+        }
+        let fixes = |test: &&Test| test.operator == Operator::Eq && rollup.indexed_column() == Some(test.column);
+        self.tests.iter().find(fixes).map(Test::values)
+    }
+
+    /// With the statement's shape: all of it but the tests. `None` unless it is one select from a rollup.
+    pub fn lift(pipeline: &Pipeline, sql: &crate::query::Statement) -> Option<(Self, Query)> {
+        let Statement::Statement(statement) = sql.tree(&pipeline.dialect).ok()? else { return None };
         let ast::Statement::Query(mut shape) = *statement else { return None };
         let (None, SetExpr::Select(select)) = (&shape.with, shape.body.as_mut()) else { return None };
-        let (table, qualifier) = only_table(select)?;
-        let rollup = catalog.rollup(&table)?;
-        let mut lifter =
-            Lifter { rollup: &catalog.pipeline.rollups[rollup], qualifier, comparisons: Vec::new(), first: None };
+        let [from] = select.from.as_slice() else { return None };
+        let (table, qualifier) = names(&from.relation)?;
+        let rollup = pipeline.rollups.iter().position(|rollup| rollup.name == table)?;
+        let joined = from.joins.iter().map(|join| pipeline.dimension(&names(&join.relation)?.0).ok());
+        let lookup = Self { rollup, joined: joined.collect::<Option<_>>()?, tests: Vec::new() };
+        let mut lifter = Lifter { pipeline, qualifier, lookup };
         select.selection = select.selection.take().and_then(|condition| lifter.lift(condition));
-        let Lifter { comparisons, first, .. } = lifter;
-        let first = catalog.source.restricted().and_then(|source| source.first(rollup)).map(|own| vec![own]).or(first);
-        let first = first?;
-        Some(Self { rollup, shape: *shape, comparisons, first })
+        Some((lifter.lookup, *shape))
     }
 }
 
@@ -44,24 +92,22 @@ fn folded(name: &Ident) -> String {
     if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
 }
 
-/// The table's name, and what the select calls it.
-fn only_table(select: &Select) -> Option<(String, String)> {
-    let [from] = select.from.as_slice() else { return None };
-    let TableFactor::Table { name, alias, args: None, sample: None, .. } = &from.relation else { return None };
+/// A table's name, and what the select calls it.
+fn names(table: &TableFactor) -> Option<(String, String)> {
+    let TableFactor::Table { name, alias, args: None, sample: None, .. } = table else { return None };
     let name = match name.0.iter().map(|part| part.as_ident().map(folded)).collect::<Option<Vec<_>>>()?.as_slice() {
         [name] => name.clone(),
         [schema, name] if schema == "public" => name.clone(),
         _ => return None,
     };
-    let is_plain = from.joins.is_empty() && alias.as_ref().is_none_or(|alias| alias.columns.is_empty());
-    is_plain.then(|| (name.clone(), alias.as_ref().map_or(name, |alias| folded(&alias.name))))
+    let keeps_columns = alias.as_ref().is_none_or(|alias| alias.columns.is_empty());
+    keeps_columns.then(|| (name.clone(), alias.as_ref().map_or(name, |alias| folded(&alias.name))))
 }
 
 struct Lifter<'a> {
-    rollup: &'a Rollup,
+    pipeline: &'a Pipeline,
     qualifier: String,
-    comparisons: Vec<(usize, Comparison)>,
-    first: Option<Vec<ScalarValue>>,
+    lookup: Lookup,
 }
 
 impl Lifter<'_> {
@@ -74,87 +120,91 @@ impl Lifter<'_> {
                 (Some(left), Some(right)) => Some(Expr::BinaryOp { left: left.into(), op, right: right.into() }),
                 (left, right) => left.or(right),
             },
-            other => self.take(&other).is_none().then_some(other),
+            other => match self.tests(&other) {
+                Some(tests) => {
+                    self.lookup.tests.extend(tests);
+                    None
+                }
+                None => Some(other),
+            },
         }
     }
 
-    /// Notes the condition if it is a comparison, and otherwise nothing.
-    fn take(&mut self, condition: &Expr) -> Option<()> {
-        match condition {
-            Expr::InList { expr, list, negated: false } => self.take_values(self.column(expr)?, list),
+    /// The tests that a condition comes to, if it is a comparison.
+    fn tests(&self, condition: &Expr) -> Option<Vec<Test>> {
+        let test = |column: &Expr, operator, constants: &[Expr]| {
+            let column = self.column(column).filter(|_| !constants.is_empty())?;
+            let data_type = self.pipeline.rollups[self.lookup.rollup].schema.field(column).data_type();
+            let constants = constants.iter().map(|expr| constant(expr, data_type)).collect::<Option<_>>()?;
+            Some(Test { column, operator, constants })
+        };
+        Some(match condition {
+            Expr::InList { expr, list, negated: false } => vec![test(expr, Operator::Eq, list)?],
             Expr::Between { expr, negated: false, low, high } => {
-                let column = self.column(expr)?;
-                let ends =
-                    [(Operator::GtEq, self.constant(low, column)?), (Operator::LtEq, self.constant(high, column)?)];
-                self.comparisons.extend(ends.map(|(operator, end)| (column, Comparison::new(operator, end))));
-                Some(())
+                vec![test(expr, Operator::GtEq, from_ref(low))?, test(expr, Operator::LtEq, from_ref(high))?]
             }
             Expr::BinaryOp { left, op, right } => {
-                let (column, operator, value) = match self.column(left) {
-                    Some(column) => (column, operator(op)?, right),
-                    None => (self.column(right)?, operator(op)?.swap()?, left),
-                };
-                if operator == Operator::Eq {
-                    return self.take_values(column, std::slice::from_ref(value));
-                }
-                self.comparisons.push((column, Comparison::new(operator, self.constant(value, column)?)));
-                Some(())
-            }
-            _ => None,
-        }
-    }
-
-    fn take_values(&mut self, column: usize, values: &[Expr]) -> Option<()> {
-        let values = values.iter().map(|value| self.constant(value, column)).collect::<Option<Vec<_>>>()?;
-        self.comparisons.push((column, Comparison::among(&values)?));
-        if self.rollup.indexed_column() == Some(column) {
-            self.first = Some(pushdown::distinct(values));
-        }
-        Some(())
-    }
-
-    fn column(&self, expr: &Expr) -> Option<usize> {
-        let name = match expr {
-            Expr::Identifier(name) => name,
-            Expr::CompoundIdentifier(parts) if parts.len() == 2 && folded(&parts[0]) == self.qualifier => &parts[1],
-            _ => return None,
-        };
-        self.rollup.schema.column_with_name(&folded(name)).map(|(column, _)| column)
-    }
-
-    /// Only a constant that is written in the column's own type, so that there is nothing to coerce.
-    fn constant(&self, expr: &Expr, column: usize) -> Option<ScalarValue> {
-        let data_type = self.rollup.schema.field(column).data_type();
-        let value = match (expr, data_type) {
-            (Expr::Value(constant), _) => &constant.value,
-            (Expr::TypedString(typed), DataType::Date32) if typed.data_type == ast::DataType::Date => {
-                &typed.value.value
-            }
-            (Expr::TypedString(typed), DataType::Timestamp(..))
-                if matches!(typed.data_type, ast::DataType::Timestamp(None, _)) =>
-            {
-                &typed.value.value
-            }
-            (Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr }, DataType::Int64) => {
-                return self.constant(expr, column)?.arithmetic_negate().ok();
-            }
-            _ => return None,
-        };
-        Some(match (value, data_type) {
-            (Value::Number(digits, _), DataType::Int64) => digits.parse::<i64>().ok()?.into(),
-            (Value::Boolean(truth), DataType::Boolean) => (*truth).into(),
-            (Value::SingleQuotedString(text), DataType::Utf8) => text.as_str().into(),
-            (Value::SingleQuotedString(text), DataType::Date32) => {
-                let day = text.parse::<NaiveDate>().ok().filter(|day| day.to_string() == *text)?;
-                ScalarValue::Date32(Some(day.to_epoch_days()))
-            }
-            (Value::SingleQuotedString(text), DataType::Timestamp(_, Some(zone))) => {
-                let time = parse_time(text, &Zone::named(zone).ok()?).ok()?;
-                ScalarValue::TimestampMicrosecond(Some(time), Some(zone.clone()))
+                let operator = operator(op)?;
+                vec![test(left, operator, from_ref(right)).or_else(|| test(right, operator.swap()?, from_ref(left)))?]
             }
             _ => return None,
         })
     }
+
+    fn column(&self, expr: &Expr) -> Option<usize> {
+        let joined = || self.lookup.joined.iter().map(|&dimension| self.pipeline.dimensions[dimension].schema());
+        let is_shared = |name| joined().any(|schema| schema.column_with_name(&folded(name)).is_some());
+        let name = match expr {
+            Expr::Identifier(name) if !is_shared(name) => name,
+            Expr::CompoundIdentifier(parts) if parts.len() == 2 && folded(&parts[0]) == self.qualifier => &parts[1],
+            _ => return None,
+        };
+        self.pipeline.rollups[self.lookup.rollup].schema.column_with_name(&folded(name)).map(|(column, _)| column)
+    }
+}
+
+/// Only a constant that is written in the column's own type, so that there is nothing to coerce.
+fn constant(expr: &Expr, data_type: &DataType) -> Option<Constant> {
+    let written = match (expr, data_type) {
+        (Expr::Value(written), _) => written,
+        (Expr::TypedString(typed), DataType::Date32) if typed.data_type == ast::DataType::Date => &typed.value,
+        (Expr::TypedString(typed), DataType::Timestamp(..))
+            if matches!(typed.data_type, ast::DataType::Timestamp(None, _)) =>
+        {
+            &typed.value
+        }
+        (Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr }, DataType::Int64) => {
+            return Some(Constant { value: constant(expr, data_type)?.value.arithmetic_negate().ok()?, written: None });
+        }
+        _ => return None,
+    };
+    match (&written.value, data_type) {
+        (Value::Boolean(truth), DataType::Boolean) => Some(Constant { value: (*truth).into(), written: None }),
+        (Value::Number(text, _), DataType::Int64)
+        | (Value::SingleQuotedString(text), DataType::Utf8 | DataType::Date32 | DataType::Timestamp(..)) => {
+            Some(Constant {
+                value: typed(text, data_type)?,
+                written: Some(Arc::new((written.span.start, text.clone()))),
+            })
+        }
+        _ => None,
+    }
+}
+
+/// The value that SQL reads digits or quoted text as, beside a column of this type.
+pub fn typed(text: &str, data_type: &DataType) -> Option<ScalarValue> {
+    Some(match data_type {
+        DataType::Int64 => text.parse::<i64>().ok()?.into(),
+        DataType::Utf8 => text.into(),
+        DataType::Date32 => ScalarValue::Date32(Some(
+            text.parse::<NaiveDate>().ok().filter(|day| day.to_string() == text)?.to_epoch_days(),
+        )),
+        DataType::Timestamp(_, Some(zone)) => ScalarValue::TimestampMicrosecond(
+            Some(parse_time(text, &Zone::named(zone).ok()?).ok()?),
+            Some(zone.clone()),
+        ),
+        _ => return None,
+    })
 }
 
 fn operator(written: &BinaryOperator) -> Option<Operator> {

@@ -1,4 +1,4 @@
-//! A plan over one table as steps from batch to batch. They hold no state, so any number of queries can share them.
+//! A plan over one table, and the dimensions that it joins, as steps from batch to batch. They hold no state, so any number of queries can share them.
 
 use std::sync::Arc;
 
@@ -6,10 +6,12 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::concat;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::common::{DFSchema, Result, TableReference, not_impl_err};
 use datafusion::logical_expr::logical_plan::builder::LogicalTableSource;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{EmitTo, Expr, FetchType, LogicalPlan, SkipType, TableSource, Volatility};
+use datafusion::logical_expr::{
+    EmitTo, Expr, FetchType, Join, JoinType, LogicalPlan, SkipType, TableSource, Volatility,
+};
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
@@ -26,7 +28,10 @@ use datafusion::physical_plan::sorts::sort::sort_batch;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::sql::{Dialect, growth};
+use crate::pipeline::Pipeline;
+use crate::query::attributes::split_condition;
+use crate::query::{Source, carry};
+use crate::sql::growth;
 
 /// The aggregates whose state is no larger than their rows, and so needs no counting.
 const SMALL_AGGREGATES: [&str; 5] = ["count", "sum", "avg", "min", "max"];
@@ -43,16 +48,36 @@ pub struct Steps {
 enum Step {
     Filter(Arc<dyn PhysicalExpr>),
     Project(Exprs, SchemaRef),
-    Aggregate { keys: Exprs, key_schema: SchemaRef, calls: Vec<LoweredAggregate>, schema: SchemaRef },
+    /// Adds columns of a dimension.
+    Attach {
+        dimension: usize,
+        keys: Exprs,
+        columns: Vec<usize>,
+        schema: SchemaRef,
+    },
+    Aggregate {
+        keys: Exprs,
+        key_schema: SchemaRef,
+        calls: Vec<LoweredAggregate>,
+        schema: SchemaRef,
+    },
     Sort(LexOrdering),
-    Limit { skip: usize, fetch: Option<usize> },
+    Limit {
+        skip: usize,
+        fetch: Option<usize>,
+    },
 }
 
 impl Steps {
     /// Fails for a query that needs more than these steps, or whose answer depends on more than its rows.
-    pub fn plan(query: ast::Query, table: &SchemaRef, dialect: &Dialect) -> Result<Self> {
+    pub fn plan(query: ast::Query, table: &SchemaRef, pipeline: &Pipeline) -> Result<Self> {
+        let dialect = &pipeline.dialect;
         let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query))));
-        let source = |_| Ok(Arc::new(LogicalTableSource::new(table.clone())) as Arc<dyn TableSource>);
+        let source = |name: TableReference| {
+            let dimension = pipeline.dimensions.iter().find(|dimension| dimension.name() == name.table());
+            Ok(Arc::new(LogicalTableSource::new(dimension.map_or(table, |it| it.schema()).clone()))
+                as Arc<dyn TableSource>)
+        };
         let plan = dialect.plan(statement, &source)?;
         if !growth::check_plan(&plan)? {
             return not_impl_err!("more than a little work");
@@ -67,11 +92,11 @@ impl Steps {
         let plan = optimizer.optimize(plan, dialect.state(), |_, _| {})?;
         growth::check_constants(&plan)?;
         let (mut node, mut steps) = (&plan, Vec::new());
-        while let [input] = node.inputs()[..] {
-            steps.extend(Step::new(node, input.schema(), dialect)?);
+        while let [input, ..] = node.inputs()[..] {
+            steps.extend(Step::new(node, input.schema(), pipeline)?);
             node = input;
         }
-        let LogicalPlan::TableScan(scan) = node else { return not_impl_err!("more than one table") };
+        let LogicalPlan::TableScan(scan) = node else { return not_impl_err!("no table") };
         steps.reverse();
         let columns = scan.projection.clone().unwrap_or_else(|| (0..table.fields().len()).collect());
         Ok(Self { schema: Arc::new(table.project(&columns)?), columns, steps })
@@ -82,13 +107,13 @@ impl Steps {
     }
 
     /// The batches have `self.columns()`.
-    pub fn run(&self, batches: &[RecordBatch]) -> Result<RecordBatch> {
+    pub fn run(&self, batches: &[RecordBatch], source: &dyn Source) -> Result<RecordBatch> {
         let column = |index| concat(&batches.iter().map(|batch| batch.column(index).as_ref()).collect::<Vec<_>>());
         let rows = match batches.iter().map(RecordBatch::num_rows).sum() {
             0 => RecordBatch::new_empty(self.schema.clone()),
             rows => batch_of(&self.schema, (0..self.columns.len()).map(column).collect::<Result<_, _>>()?, rows)?,
         };
-        self.steps.iter().try_fold(rows, |rows, step| step.run(&rows))
+        self.steps.iter().try_fold(rows, |rows, step| step.run(&rows, source))
     }
 }
 
@@ -105,6 +130,15 @@ fn check(expr: &Expr) -> Result<TreeNodeRecursion> {
     if is_plain { Ok(TreeNodeRecursion::Continue) } else { not_impl_err!("{expr}") }
 }
 
+/// For a left join of a dimension by its key alone: the dimension, the values of its key, and its columns.
+fn as_look_up(join: &Join, pipeline: &Pipeline) -> Option<(usize, Vec<Expr>, Vec<usize>)> {
+    let right = if let LogicalPlan::SubqueryAlias(alias) = &*join.right { &alias.input } else { &join.right };
+    let LogicalPlan::TableScan(scan) = &**right else { return None };
+    let dimension = pipeline.dimension(scan.table_name.table()).ok()?;
+    let (keys, others) = split_condition(join, &pipeline.dimensions[dimension])?;
+    (join.join_type == JoinType::Left && others.is_empty()).then_some((dimension, keys, scan.projection.clone()?))
+}
+
 fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
@@ -115,8 +149,8 @@ fn evaluate(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> Result<Vec<A
 }
 
 impl Step {
-    fn new(node: &LogicalPlan, input: &DFSchema, dialect: &Dialect) -> Result<Option<Self>> {
-        let (props, context) = (dialect.state().execution_props(), &PhysicalPlanningContext::default());
+    fn new(node: &LogicalPlan, input: &DFSchema, pipeline: &Pipeline) -> Result<Option<Self>> {
+        let (props, context) = (pipeline.dialect.state().execution_props(), &PhysicalPlanningContext::default());
         let (lower, schema) =
             (|exprs| create_physical_exprs(exprs, input, props, context), node.schema().inner().clone());
         Ok(Some(match node {
@@ -125,6 +159,12 @@ impl Step {
                 Self::Filter(create_physical_expr(&filter.predicate, input, props, context)?)
             }
             LogicalPlan::Projection(projection) => Self::Project(lower(&projection.expr)?, schema),
+            LogicalPlan::Join(join) => {
+                let Some((dimension, keys, columns)) = as_look_up(join, pipeline) else {
+                    return not_impl_err!("a join");
+                };
+                Self::Attach { dimension, keys: create_physical_exprs(&keys, input, props, context)?, columns, schema }
+            }
             LogicalPlan::Aggregate(grouping) => {
                 let call = |expr| LoweredAggregateBuilder::new(expr, input, input.as_arrow(), props, context).build();
                 Self::Aggregate {
@@ -147,10 +187,19 @@ impl Step {
         }))
     }
 
-    fn run(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    fn run(&self, rows: &RecordBatch, source: &dyn Source) -> Result<RecordBatch> {
         match self {
             Self::Filter(condition) => batch_filter(rows, condition),
             Self::Project(exprs, schema) => batch_of(schema, evaluate(exprs, rows)?, rows.num_rows()),
+            Self::Attach { dimension, keys, columns, schema } => {
+                let (attributes, keys) = (source.attributes(*dimension).map_err(carry)?, evaluate(keys, rows)?);
+                let added = columns.iter().map(|&column| attributes(&keys, column).map_err(carry));
+                batch_of(
+                    schema,
+                    rows.columns().iter().cloned().map(Ok).chain(added).collect::<Result<_>>()?,
+                    rows.num_rows(),
+                )
+            }
             Self::Aggregate { keys, calls, schema, .. } if keys.is_empty() => {
                 batch_of(schema, calls.iter().map(|call| total(call, rows)).collect::<Result<_>>()?, 1)
             }

@@ -1,22 +1,24 @@
 //! A table as reports see it: what can be grouped and filtered by, and what can be measured.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use serde_json::{Value, json};
 
-use crate::pipeline::{Combine, Followed, Metric, Pipeline, Rollup};
+use crate::pipeline::{Combine, Dimension, Followed, Metric, Pipeline, Rollup};
 use crate::sql::{quote_name, quote_text, unknown};
 use crate::{Error, Result};
 
 const FUNCTIONS: [&str; 6] = ["sum", "avg", "min", "max", "distinct", "frequency"];
 
+#[derive(Clone)]
 pub struct Model {
     pub name: String,
     kind: &'static str,
     /// Its name in SQL.
     pub(super) table: String,
-    /// All its columns, metrics included.
+    /// All its columns, metrics included, and then the attributes of `joins`.
     pub(super) columns: Vec<Column>,
     /// The column that `from`, `to` and `grain` are on.
     time: Option<usize>,
@@ -26,10 +28,24 @@ pub struct Model {
     pub(super) keys: Option<usize>,
     /// Those whose days it shows.
     pub(super) streams: Vec<usize>,
+    /// The dimensions whose keys it has.
+    pub(super) joins: Vec<Join>,
 }
 
+#[derive(Clone)]
+pub(super) struct Join {
+    pub dimension: String,
+    /// What SQL calls the dimension.
+    pub alias: String,
+    pub sql: String,
+}
+
+#[derive(Clone)]
 pub(super) struct Column {
     pub name: String,
+    pub sql: String,
+    /// The dimension whose attribute it is.
+    pub attribute_of: Option<String>,
     pub data_type: DataType,
     pub is_dimension: bool,
     /// The rollup's grouping expression that it is.
@@ -69,7 +85,47 @@ impl Model {
         }
         let dimensions = pipeline.dimensions.iter();
         models.extend(dimensions.map(|it| Self::rows(it.name().to_owned(), "dimension", it.schema(), None)));
+        for model in &mut models {
+            pipeline.dimensions.iter().for_each(|dimension| model.attach(dimension));
+        }
         models
+    }
+
+    /// If the model has the dimension's key, by name and type, it gains the other columns as `DIMENSION.COLUMN`.
+    fn attach(&mut self, dimension: &Dimension) {
+        let (name, fields) = (dimension.name(), dimension.schema().fields());
+        let alias = quote_name(&format!("_trueup_{name}"));
+        let sql = |field: &Field| format!("{alias}.{}", quote_name(field.name()));
+        let equality = |field: &Field| {
+            let own = self.dimensions().find(|it| it.name == *field.name() && it.data_type == *field.data_type())?;
+            Some(format!("{} = {}", own.sql, sql(field)))
+        };
+        let equalities = dimension.key().iter().map(|&key| equality(&fields[key])).collect::<Option<Vec<_>>>();
+        let Some(equalities) = equalities.filter(|_| self.name != name) else { return };
+        let attributes = fields.iter().enumerate().filter(|(column, _)| !dimension.key().contains(column));
+        self.columns.extend(attributes.map(|(_, field)| Column {
+            name: format!("{name}.{}", field.name()),
+            sql: sql(field),
+            attribute_of: Some(name.to_owned()),
+            data_type: field.data_type().clone(),
+            is_dimension: true,
+            key: None,
+        }));
+        let sql = format!(" left join {} {alias} on {}", quote_name(name), equalities.join(" and "));
+        self.joins.push(Join { dimension: name.to_owned(), alias, sql });
+    }
+
+    /// As someone sees it who has only some tables.
+    pub(super) fn among(self: &Arc<Self>, has: impl Fn(&str) -> bool) -> Option<Arc<Self>> {
+        if !has(&self.name) {
+            return None;
+        }
+        let mut model = Arc::clone(self);
+        for hidden in self.joins.iter().filter(|join| !has(&join.dimension)) {
+            Arc::make_mut(&mut model).columns.retain(|column| column.attribute_of.as_ref() != Some(&hidden.dimension));
+            Arc::make_mut(&mut model).joins.retain(|join| join.dimension != hidden.dimension);
+        }
+        Some(model)
     }
 
     pub fn system(name: &str, schema: &Schema) -> Self {
@@ -81,6 +137,8 @@ impl Model {
     fn rows(name: String, kind: &'static str, schema: &Schema, time: Option<&str>) -> Self {
         let columns = schema.fields().iter().map(|field| Column {
             name: field.name().clone(),
+            sql: Metric::column(field.name()),
+            attribute_of: None,
             data_type: field.data_type().clone(),
             is_dimension: true,
             key: None,
@@ -94,6 +152,7 @@ impl Model {
             metrics: vec![Metric::new("count", Metric::aggregate("count(*)", None), DataType::Int64)],
             keys: None,
             streams: Vec::new(),
+            joins: Vec::new(),
         }
     }
 
@@ -177,7 +236,7 @@ impl Model {
 
 /// A metric such as `sum(cost)`.
 fn call(function: &str, column: &Column) -> Result<Metric> {
-    let (value, own_type) = (Metric::column(&column.name), column.data_type.clone());
+    let (value, own_type) = (&column.sql, column.data_type.clone());
     let of = |function: &str| Metric::aggregate(&format!("{function}({value})"), None);
     let distinct = Metric::aggregate(&format!("count(distinct {value})"), None);
     let (template, data_type) = match function {

@@ -1,4 +1,4 @@
-//! The SQL of a report. It is always one select from one table, so that a look-up needs no planning.
+//! The SQL of a report. It is always one select from one table and its dimensions, so that a look-up needs no planning.
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
@@ -34,7 +34,7 @@ impl<'a> Statement<'a> {
         let dimensions = request.dimensions.iter().map(|name| column(model, request, name));
         let mut dimensions = dimensions.collect::<Result<Vec<_>>>()?;
         if request.details && dimensions.is_empty() {
-            dimensions.extend(&model.columns);
+            dimensions.extend(model.columns.iter().filter(|column| column.attribute_of.is_none()));
         }
         if let Some(period) = &period
             && request.grain.is_some()
@@ -69,16 +69,16 @@ impl<'a> Statement<'a> {
         self.metrics.iter().try_for_each(|metric| self.require_exact(metric))?;
         let dimension = |column: &&Column| match &self.period {
             Some(period) if period.time.name == column.name => (column.name.clone(), period.dimension()),
-            _ => (column.name.clone(), Metric::column(&column.name)),
+            _ => (column.name.clone(), column.sql.clone()),
         };
         let outputs: Vec<_> = self.dimensions.iter().map(dimension).chain(self.measures(true)).collect();
         let grouped = Vec::from_iter(1..=if self.request.details { 0 } else { self.dimensions.len() });
-        let mut sql = self.select(&outputs)?;
+        let mut sql = String::new();
         append(&mut sql, " group by ", ", ", grouped.iter().map(usize::to_string));
         append(&mut sql, " having ", " and ", self.having()?);
         append(&mut sql, " order by ", ", ", self.order(&outputs, &grouped)?);
         append(&mut sql, " limit ", "", self.request.limit.map(|limit| limit.min(i64::MAX as u64).to_string()));
-        Ok(sql)
+        self.select(&outputs, &sql)
     }
 
     /// One row, with null for a metric that has no exact total.
@@ -87,7 +87,7 @@ impl<'a> Statement<'a> {
         if !has_total && self.metrics.iter().all(|metric| !metric.combines) {
             return Ok(format!("select {}", list(&self.measures(false))));
         }
-        self.select(&self.measures(has_total))
+        self.select(&self.measures(has_total), "")
     }
 
     /// Each metric, and then each over the other period. Unless `all`, those that do not combine are null.
@@ -103,19 +103,23 @@ impl<'a> Statement<'a> {
         periods.into_iter().flat_map(|period| self.metrics.iter().map(move |metric| measure(metric, period))).collect()
     }
 
-    fn select(&self, outputs: &[Output]) -> Result<String> {
+    /// `rest` follows the `where`.
+    fn select(&self, outputs: &[Output], rest: &str) -> Result<String> {
         if let Some((name, _)) = (1..outputs.len()).find_map(|at| outputs[..at].iter().find(|it| it.0 == outputs[at].0))
         {
             return Err(Error::Query(format!("the answer would have two columns named `{name}`: ask for one of them")));
         }
         let mut conditions = self.period.as_ref().map_or_else(Vec::new, Period::conditions);
         for (name, filter) in &self.request.filters {
-            let data_type = &column(self.model, self.request, name)?.data_type;
-            conditions.push(Subject { name, sql: Metric::column(name), data_type }.condition(filter)?);
+            let Column { sql, data_type, .. } = column(self.model, self.request, name)?;
+            conditions.push(Subject { name, sql: sql.clone(), data_type }.condition(filter)?);
         }
-        let mut sql = format!("select {} from {} {}", list(outputs), self.model.table, Metric::TABLE);
-        append(&mut sql, " where ", " and ", conditions);
-        Ok(sql)
+        let (columns, mut clauses) = (list(outputs), String::new());
+        append(&mut clauses, " where ", " and ", conditions);
+        let used =
+            self.model.joins.iter().filter(|it| [&columns, &clauses, rest].iter().any(|sql| sql.contains(&it.alias)));
+        let joins: String = used.map(|join| join.sql.as_str()).collect();
+        Ok(format!("select {columns} from {} {}{joins}{clauses}{rest}", self.model.table, Metric::TABLE))
     }
 
     fn having(&self) -> Result<Vec<String>> {

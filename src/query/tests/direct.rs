@@ -64,6 +64,45 @@ fn what_is_no_plain_lookup_is_left_to_the_planner() {
 }
 
 #[test]
+fn only_a_left_join_of_a_dimension_by_its_key_is_a_step() {
+    let names = "[dimension.names]\nkey = 'listing'\ncolumns = { name = 'text', listing = 'int' }";
+    let pipeline = format!("{SHOP}{names}\n[rollup.r]\nsql = \"\"\"{DAILY}\"\"\"");
+    let shop = Fixture::new(&pipeline, 64 << 20);
+    let select = |join: &str| format!("select distinct n.name from r {join} where seller = 7 order by 1");
+    for join in ["left join names n on r.listing = n.listing", "left join names n using (listing)"] {
+        assert!(shop.is_direct(&select(join)), "{join}");
+        assert_eq!(shop.rows(&select(join)), "1 5 9 ");
+    }
+    for join in [
+        "join names n on r.listing = n.listing",
+        "left join names n on r.listing < n.listing",
+        "left join names n on r.listing = n.listing and high",
+    ] {
+        assert!(!shop.is_direct(&select(join)), "{join}");
+    }
+}
+
+#[test]
+fn a_text_is_known_again_only_where_compared_constants_differ() {
+    let shop = Fixture::with_rollup(DAILY);
+    for (template, fillings) in [
+        ("select count(*) from r\nwhere stream = '?' and seller = 7", &["clicks", "", "sales", "é", "it''s"][..]),
+        ("select 'é', count(*) from r where seller in (?, 8) -- 7", &["7", "8", "99999999999999999999", "7.0", "7e0"]),
+        ("select count(*) from r where seller = 7 and listing > -?", &["1", "9", "0"]),
+        ("select count(*) from r where seller = 7 and listing + 0 > ?", &["1", "9", "0"]),
+        ("select count(*) from r where seller = 7 and day <= '?'", &["2026-11-01", "2026-11-03", "2026-11-2"]),
+        ("select ?, '?' as \"?\" from r where seller = 7 limit ?", &["1", "2"]),
+        ("select count(*) /* it's */ from r where seller = ? /* ' */", &["7", "8"]),
+        ("select count(*) from r where seller = 7 /* ? */", &["1", "1 */ and false /* 1"]),
+    ] {
+        for sql in fillings.iter().chain(fillings).map(|filling| template.replace('?', filling)) {
+            let planned = shop.text(&format!("with unused as (select 1) {sql}"), Output::Json);
+            assert_eq!(shop.text(&sql, Output::Json), planned, "{sql}");
+        }
+    }
+}
+
+#[test]
 fn shapes_that_print_alike_are_told_apart() {
     let shop = Fixture::with_rollup(DAILY);
     shop.check(&[

@@ -142,8 +142,9 @@ impl Source for Memory {
         0
     }
 
+    /// The first column is the key as text, and any other the key itself.
     fn attributes(&self, _: usize) -> Result<crate::query::Attributes, Error> {
-        Err(Error::NotFound("there is no dimension".to_owned()))
+        Ok(Arc::new(|keys, column| Ok(if column == 0 { cast(&keys[0], &DataType::Utf8)? } else { keys[0].clone() })))
     }
 
     fn system_tables(&self) -> Vec<(&'static str, SchemaRef)> {
