@@ -11,6 +11,7 @@ mod guard;
 mod incoming;
 mod jobs;
 mod metrics;
+mod openapi;
 mod pipeline;
 mod postgres;
 mod report;
@@ -214,6 +215,7 @@ fn routes(shared: Shared) -> Router {
         .route("/v1/dimensions/{name}/refresh", post(dimensions::refresh))
         .route("/v1/sql", post(sql::query))
         .route("/v1/report", post(report::report))
+        .route("/v1/openapi.json", get(openapi::document))
         .route("/v1/models", get(report::models))
         .route("/v1/reports", get(report_jobs::list).post(report_jobs::submit))
         .route("/v1/reports/{id}", get(report_jobs::show).delete(report_jobs::delete))

@@ -8,7 +8,7 @@ use crate::access::Need;
 pub(super) fn need(method: &Method, route: &str) -> Need {
     let method = if method == Method::HEAD { "GET" } else { method.as_str() };
     match (method, route) {
-        ("GET", "/health" | "/" | "/ui/{*file}") => Need::Nothing,
+        ("GET", "/health" | "/v1/openapi.json" | "/" | "/ui/{*file}") => Need::Nothing,
 
         ("GET", "/v1/whoami") => Need::Token,
         ("GET", "/v1/pipeline") => Need::Token,

@@ -18,6 +18,7 @@ mod input;
 mod loading;
 mod memory;
 mod monitoring;
+mod openapi;
 mod postgres;
 mod property;
 mod report_jobs;

@@ -8,6 +8,7 @@ use crate::support::{Must, assert_mentions, failure};
 const MORE: &str = r#"
 [dimension.shops]
 key = "shop"
+delete_missing = true
 columns = { shop = "int", city = "text" }
 
 [rollup.city_daily]
