@@ -29,7 +29,7 @@ create table placement_hourly (
     requests Int64, seen Int64, clicked Int64)
 engine = SummingMergeTree partition by toDate(hour) order by (placement, hour, site) settings fsync_after_insert = 1;
 
--- A whole number in a DateTime64(3) column is read as milliseconds.
+-- With input_format_read_datetime_number_as_raw_value, the times are read as milliseconds.
 insert into requests select * from file('{folder}/live/*/requests.jsonl', JSONEachRow);
 insert into impressions select * from file('{folder}/live/*/impressions.jsonl', JSONEachRow);
 insert into clicks select * from file('{folder}/live/*/clicks.jsonl', JSONEachRow);

@@ -12,7 +12,8 @@ use trueup_harness::{Error, Result};
 const LOAD: &str = include_str!("../../../../peers/clickhouse/load.sql");
 const ROLL_UP: &str = include_str!("../../../../peers/clickhouse/roll_up.sql");
 const SETTINGS: &str = "create database if not exists peer; use peer;
-    set session_timezone = 'America/Los_Angeles', do_not_merge_across_partitions_select_final = 1;";
+    set session_timezone = 'America/Los_Angeles', do_not_merge_across_partitions_select_final = 1,
+        allow_replace_partition_from_empty_source = 1, input_format_read_datetime_number_as_raw_value = 1;";
 /// Runs each statement of `script.sql`, and prints its answer.
 const RUNNER: &str = r"from chdb.session import Session
 with Session('clickhouse') as session:
