@@ -8,6 +8,7 @@ mod cells;
 mod comparison;
 mod direct;
 mod file;
+mod joins;
 mod log;
 mod memory;
 mod output;
@@ -50,7 +51,6 @@ use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 use crate::sql::Mistake;
 use answer::{stream_of, wait};
-use background::Background;
 use catalog::Catalog;
 use direct::Direct;
 use log::Logged;
@@ -67,7 +67,6 @@ pub struct Queries {
     direct: Direct,
     reports: Reports,
     runtime: Handle,
-    background: Background,
 }
 
 impl Queries {
@@ -91,7 +90,6 @@ impl Queries {
             reports: Reports::new(&pipeline, spill_folder),
             pipeline,
             runtime,
-            background: Background::new()?,
         })
     }
 
@@ -107,7 +105,7 @@ impl Queries {
             let planned = self.planner.plan(&catalog, sql, ticket).await.map_err(classify)?;
             match planned.is_lookup {
                 true => execute_stream(planned.plan, planned.task).map_err(classify),
-                false => self.background.start(planned, &catalog.source, ticket).await,
+                false => background::start(planned, &catalog.source, ticket).await,
             }
         };
         let begin = || match self.direct.answer(&catalog, sql, ticket)? {

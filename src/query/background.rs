@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::planner::Planned;
 use super::queues::Class;
@@ -26,59 +26,60 @@ const ORDINARY_PARTS: usize = 8;
 const MULTIPLYING: [&str; 5] =
     ["CrossJoinExec", "NestedLoopJoinExec", "RecursiveQueryExec", "UnnestExec", "LazyMemoryExec"];
 
-pub struct Background(Option<Runtime>);
+/// One query's threads. It shares none, so however long it is over one batch, it holds up no other query.
+struct Threads(Option<Runtime>);
 
-impl Background {
-    pub fn new() -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+impl Threads {
+    fn start(workers: usize, work: impl FnOnce(&Handle)) -> Result<Self> {
         let runtime = Builder::new_multi_thread()
-            // More than the cores, so that a query which is long over one batch holds up no other.
-            .worker_threads(cores.max(8))
+            .worker_threads(workers)
             .thread_stack_size(parallel::QUERY_STACK_BYTES)
             .thread_name("query")
             .max_blocking_threads(MOST_THREADS)
             .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
             .on_thread_start(give_way)
-            .enable_all()
             .build();
-        Ok(Self(Some(runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?)))
-    }
-
-    /// Waits for a turn, and starts the plan.
-    pub async fn start(
-        &self,
-        Planned { plan, task, widens, .. }: Planned,
-        source: &Arc<dyn Source>,
-        ticket: &Arc<Ticket>,
-    ) -> Result<SendableRecordBatchStream> {
-        let runtime = self.0.as_ref().ok_or_else(|| Error::Internal("the threads of queries have ended".into()))?;
-        let class = class_of(&plan)?;
-        ticket.enter(class).await?;
-        let task =
-            ticket.limits.memory.map_or_else(|| Arc::clone(&task), |bytes| memory::limited(&task, bytes as usize));
-        let source = (widens || class == Class::Heavy).then(|| Arc::clone(source));
-        let plan = Watch { ticket: Arc::clone(ticket), source, widens }.over_all(plan).map_err(classify)?;
-        let mut stream = RecordBatchReceiverStream::builder(plan.schema(), 1);
-        let sender = stream.tx();
-        let drive = async move {
-            let mut batches = execute_stream(plan, task)?;
-            while let Some(batch) = batches.next().await {
-                if sender.send(Ok(batch?)).await.is_err() {
-                    break;
-                }
-            }
-            Ok(())
-        };
-        stream.spawn_on(drive, runtime.handle());
-        Ok(stream.build())
+        let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
+        work(runtime.handle());
+        Ok(Self(Some(runtime)))
     }
 }
 
-impl Drop for Background {
+impl Drop for Threads {
     fn drop(&mut self) {
-        // Unlike dropping it, this may be done from another runtime's task.
+        // Unlike dropping it, this does not wait, and may be done from another runtime's task.
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
+}
+
+/// Waits for a turn, and starts the plan.
+pub async fn start(
+    Planned { plan, task, widens, .. }: Planned,
+    source: &Arc<dyn Source>,
+    ticket: &Arc<Ticket>,
+) -> Result<SendableRecordBatchStream> {
+    let class = class_of(&plan)?;
+    ticket.enter(class).await?;
+    let task = ticket.limits.memory.map_or_else(|| Arc::clone(&task), |bytes| memory::limited(&task, bytes as usize));
+    let source = (widens || class == Class::Heavy).then(|| Arc::clone(source));
+    let plan = Watch { ticket: Arc::clone(ticket), source, widens }.over_all(plan).map_err(classify)?;
+    let (schema, workers) = (plan.schema(), task.session_config().target_partitions());
+    let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&schema), 1);
+    let sender = stream.tx();
+    let drive = async move {
+        let mut batches = execute_stream(plan, task)?;
+        while let Some(batch) = batches.next().await {
+            if sender.send(Ok(batch?)).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let threads = Threads::start(workers, |runtime| stream.spawn_on(drive, runtime))?;
+    let batches = stream.build().inspect(move |_| {
+        let _held: &Threads = &threads;
+    });
+    Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
 }
 
 /// Does work that borrows, such as optimizing a plan, on a thread like these, and waits for it.

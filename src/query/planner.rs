@@ -26,7 +26,7 @@ use datafusion::sql::sqlparser::ast;
 use super::attributes::look_up_joins;
 use super::catalog::Catalog;
 use super::table::Table;
-use super::{Class, Ticket, background, carry};
+use super::{Class, Ticket, background, carry, joins};
 use crate::Error;
 use crate::sql::{Dialect, growth};
 
@@ -101,7 +101,12 @@ impl Planner {
         })
     }
 
-    pub async fn plan(&self, catalog: &Catalog<'_>, sql: &super::Statement<'_>, ticket: &Ticket) -> Result<Planned> {
+    pub async fn plan(
+        &self,
+        catalog: &Catalog<'_>,
+        sql: &super::Statement<'_>,
+        ticket: &Arc<Ticket>,
+    ) -> Result<Planned> {
         let dialect = &catalog.pipeline.dialect;
         let (plan, explain) = match first_plan(catalog, sql)? {
             // A plan shows the size of whole tables.
@@ -123,6 +128,8 @@ impl Planner {
         if let Some(explain) = explain {
             plan =
                 LogicalPlan::Explain(Explain { plan: Arc::new(plan), logical_optimization_succeeded: true, ..explain });
+        } else if !is_quick {
+            plan = joins::watch(plan, ticket)?;
         }
         let plan = mode.state.query_planner().create_physical_plan(&plan, &mode.state).await?;
         Ok(Planned { plan, task: mode.task.clone(), is_lookup: is_quick && std::ptr::eq(mode, &self.lookup), widens })

@@ -79,6 +79,20 @@ fn a_query_ends_when_its_client_goes() {
 }
 
 #[test]
+fn a_join_that_matches_nothing_gives_its_turn_back() {
+    let guarded = Guarded::serve("", &[]);
+    // It has two turns, so a third query runs only once an earlier one has really stopped.
+    let shop = guarded.client("one --tenant shop=1 --seconds 1");
+    let tables = "from range(2000000) a, range(2000000) b where a.value % 7 + b.value % 5 = 99";
+    for same_key in ["", "and a.value / 9000000 = b.value / 9000000"] {
+        for _ in 0..2 {
+            assert_mentions(&failure(shop.sql(&format!("select count(*) {tables} {same_key}"))).1, &["time limit"]);
+        }
+        eventually("a turn", || shop.sql("select count(*) from visits").is_ok());
+    }
+}
+
+#[test]
 fn heavy_queries_fill_their_own_queue_and_no_other() {
     let guarded = Guarded::serve("", &[]);
     let shop = guarded.client("one --tenant shop=1");
