@@ -153,6 +153,30 @@ fn a_report_is_the_one_that_a_filter_on_the_tenant_gives() {
 }
 
 #[test]
+fn a_report_job_its_error_and_its_download_are_the_tenants() {
+    let guarded = Guarded::serve("", &[]);
+    let shop = guarded.client("one --tenant shop=1");
+    let run = |client: &Client, question: &Json| {
+        let job: Json = client.call(client.post("/v1/reports").json(question)).must();
+        let path = format!("/v1/reports/{}", job["id"].as_str().unwrap());
+        let shown = client.get(&format!("{path}?wait=60")).must();
+        (shown + &said(client.get(&format!("{path}/result?format=csv"))), path)
+    };
+    for (question, expected) in [
+        (json!({ "sql": "select * from trip_events" }), "10-4"),
+        (json!({ "report": { "model": "trip_sessions", "details": true } }), "10-4"),
+        (json!({ "sql": "select * from per_cent" }), "operator"),
+    ] {
+        let ((own, _), (all, path)) = (run(&shop, &question), run(&guarded.admin, &question));
+        assert!(own.contains(expected) && !own.contains(MARK) && all.contains(MARK), "{own}");
+        for end in ["", "/result"] {
+            assert_eq!(failure(shop.get(&format!("{path}{end}"))).0, 404);
+        }
+    }
+    assert!(!shop.get("/v1/reports").must().contains(MARK));
+}
+
+#[test]
 fn look_ups_and_exports_hold_only_the_tenants_rows() {
     let guarded = Guarded::serve("", &[]);
     let secret = guarded.create("one --tenant shop=1");
