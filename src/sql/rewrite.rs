@@ -28,7 +28,7 @@ impl AnalyzerRule for Rewrite {
         let plan = TypeCoercion::new().analyze(rewrite_expressions(plan, prefer_floats)?.data, config)?;
         let zoned = rewrite_expressions(plan, |expr, schema| self.zone_times(expr, schema))?;
         let plan = if zoned.transformed { TypeCoercion::new().analyze(zoned.data, config)? } else { zoned.data };
-        Ok(rewrite_expressions(plan, replace_operations)?.data)
+        Ok(rewrite_expressions(plan, replace_operations)?.data.transform_up_with_subqueries(span::sort_by_length)?.data)
     }
 }
 
@@ -112,7 +112,8 @@ fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
             Some(function) => function.call(vec![*cast.expr]),
             None => return Ok(Transformed::no(Expr::Cast(cast))),
         },
-        expr if span::compares_intervals(&expr, schema)? => span::by_length(expr)?,
+        expr if span::compares_intervals(&expr, schema)? => span::by_length(expr, schema)?,
+        Expr::ScalarFunction(call) if span::is_seconds_between(&call, schema) => span::with_fraction(call),
         expr => return Ok(Transformed::no(expr)),
     }))
 }

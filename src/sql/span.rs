@@ -1,4 +1,4 @@
-//! Compares intervals by their length. Arrow compares months, then days, then the rest, so that to it the time
+//! Compares and measures intervals by their length. Arrow compares months, then days, then the rest, so that to it the time
 //! between two events a week apart, which has no days, is less than `interval '1 day'`.
 
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, exec_datafusion_err};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Volatility, create_udf};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Volatility, cast, create_udf};
 
 use super::time::map_values;
 use super::zone::DAY;
@@ -24,6 +25,7 @@ pub fn compares_intervals(expr: &Expr, schema: &DFSchema) -> Result<bool> {
             matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         }
         Expr::ScalarFunction(call) => matches!(call.name(), "greatest" | "least"),
+        Expr::AggregateFunction(call) => matches!(call.func.name(), "min" | "max"),
         other => matches!(other, Expr::Between(_) | Expr::InList(_)),
     };
     let mut are_intervals = false;
@@ -36,11 +38,38 @@ pub fn compares_intervals(expr: &Expr, schema: &DFSchema) -> Result<bool> {
     Ok(are_intervals)
 }
 
-/// Gives each operand as whole days and less than a day, in which form Arrow's order is right.
-pub fn by_length(comparison: Expr) -> Result<Expr> {
+/// Gives each operand that is an interval in the form in which Arrow's order is right.
+pub fn by_length(comparison: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(comparison.map_children(|operand| Ok(orderable(operand, schema)))?.data)
+}
+
+/// The same for what a plan sorts by.
+pub fn sort_by_length(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Sort(sort) = &plan else { return Ok(Transformed::no(plan)) };
+    let schema = Arc::clone(sort.input.schema());
+    plan.map_expressions(|key| Ok(orderable(key, &schema)))
+}
+
+/// An interval as whole days and less than a day.
+fn orderable(value: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    if !value.get_type(schema).is_ok_and(|found| found == INTERVAL) {
+        return Transformed::no(value);
+    }
     let convert = Arc::new(|values: &[_]| map_values(&values[0], in_days));
-    let function = create_udf("in_days", vec![INTERVAL], INTERVAL, Volatility::Immutable, convert);
-    Ok(comparison.map_children(|operand| Ok(Transformed::yes(function.call(vec![operand]))))?.data)
+    Transformed::yes(create_udf("in_days", vec![INTERVAL], INTERVAL, Volatility::Immutable, convert).call(vec![value]))
+}
+
+/// Whether it takes the seconds of the time between two times. DataFusion drops their fraction, but not an interval's.
+pub fn is_seconds_between(call: &ScalarFunction, schema: &DFSchema) -> bool {
+    let [Expr::Literal(part, _), value] = call.args.as_slice() else { return false };
+    call.name() == "date_part"
+        && part.try_as_str().flatten().is_some_and(|part| part.trim_matches(['\'', '"']).eq_ignore_ascii_case("epoch"))
+        && matches!(value.get_type(schema), Ok(DataType::Duration(_)))
+}
+
+pub fn with_fraction(mut seconds: ScalarFunction) -> Expr {
+    seconds.args[1] = cast(std::mem::take(&mut seconds.args[1]), INTERVAL);
+    Expr::ScalarFunction(seconds)
 }
 
 fn in_days(intervals: &ArrayRef) -> Result<ArrayRef> {

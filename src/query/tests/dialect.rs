@@ -50,6 +50,13 @@ fn times_are_in_the_pipelines_zone() {
         ("select ts - interval '1 day' from clicks where request = 'x'", "2026-11-01T00:00:00-07:00"),
         ("select to_date(ts), to_timestamp('2026-01-01 23:00:00') from clicks where request = 'b'", "2026-11-01,2026-01-01T23:00:00-08:00"),
         ("select current_date = now()::date", "true"),
+        ("select extract(epoch from timestamp '2026-01-02 00:00:03.25' - timestamp '2026-01-01')", "86403.25"),
+        (
+            "select extract(epoch from max(span)), extract(epoch from min(span) filter (where true))
+             from (values (interval '1 day'), (interval '36 hours')) as spans(span)",
+            "129600.0,86400.0",
+        ),
+        ("select n from (values (1, interval '36 hours'), (2, interval '1 day')) as t(n, span) order by span limit 1", "2"),
     ]);
 }
 
