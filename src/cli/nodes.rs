@@ -68,7 +68,7 @@ pub(super) fn serve_member(Node { hosts, index, listener }: Node, options: Optio
     let (runtime, node) =
         (runtime(Builder::new_multi_thread())?, MemberNode::start(options, hosts.clone(), index, listener)?);
     let excuses = server.beside()?;
-    let absence = Arc::new(Absence::start(&excuses, runtime.handle(), "")?);
+    let absence = Arc::new(Absence::start(&excuses, server.is_public(), runtime.handle(), "")?);
     let ports = std::iter::once((server, &excuses)).chain(server.postgres().zip(excuses.postgres()));
     tracing::info!("node {index} is listening on {} for clients, and waits for node 0", server.address());
     let served = runtime.block_on(async {

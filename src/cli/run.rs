@@ -131,7 +131,9 @@ pub(super) fn run(arguments: Arguments, no_tls: bool) -> Result<()> {
     // A lone server's first start keeps connections waiting, and tells the operator at once if it fails.
     let is_patient = restart.cause.is_some() || options.hosts.is_some();
     let reason = restart.cause.as_deref().unwrap_or("the cluster is starting; try again shortly");
-    let absence = is_patient.then(|| Absence::start(&server, service.runtime.handle(), reason)).transpose()?;
+    let absence = is_patient
+        .then(|| Absence::start(&server, server.is_public(), service.runtime.handle(), reason))
+        .transpose()?;
     let ready = async {
         tokio::time::sleep(restart.back_off()).await;
         if let Some((hosts, absence)) = options.hosts.as_ref().zip(absence.as_ref()) {

@@ -55,7 +55,7 @@ pub struct Formed {
 
 /// Starts a session on `hosts`, or else on new processes of this machine.
 pub fn form(setup: &Setup, hosts: Option<&Hosts>, failure: &Arc<Failure>) -> Result<Formed> {
-    let here = || Hosts { addresses: vec![String::new()], secret: Secret::random() };
+    let here = || Hosts { addresses: vec!["this machine".to_owned()], secret: Secret::random() };
     let (Hosts { mut addresses, secret }, mut locals) = (hosts.cloned().unwrap_or_else(here), Vec::new());
     for index in addresses.len()..setup.processes {
         let cannot = |error| Error::Unavailable(format!("cannot start process {index} of the cluster: {error}"));

@@ -74,7 +74,7 @@ impl Limits {
 }
 
 pub fn read(setting: &Setting) -> Checked<AccessSettings> {
-    let table = setting.table(&["admins", "limits", "tenant_limits"], &[])?;
+    let table = setting.table(&["admins", "limits", "tenant_limits"])?;
     let admins = table.optional("admins", Setting::entries)?.unwrap_or_default();
     Ok(AccessSettings {
         admins: admins.iter().map(admin).collect::<Checked<_>>()?,
@@ -96,7 +96,7 @@ fn admin(setting: &Setting) -> Checked<(Arc<str>, String)> {
 }
 
 fn limits(setting: &Setting) -> Checked<Limits> {
-    let table = setting.table(&["seconds", "memory", "rows", "rate", "concurrent"], &[])?;
+    let table = setting.table(&["seconds", "memory", "rows", "rate", "concurrent"])?;
     let count = |setting: &Setting| {
         let count = setting.scalar().ok().and_then(|text| text.parse().ok()).filter(|&count: &u64| count > 0);
         count.ok_or_else(|| setting.fault(format!("`{}` must be a whole number above zero", setting.name)))

@@ -71,7 +71,7 @@ impl Pipeline {
 }
 
 pub(super) fn declare<'a>(setting: &Setting<'a>, zone: Tz) -> Checked<(Dimension, Formulas<'a>)> {
-    let table = setting.table(&KEYS, &[])?;
+    let table = setting.table(&KEYS)?;
     let (mut rows, formulas) = stream::declare_columns(&table, zone)?;
     let key = table.require("key")?;
     rows.id = stream::find_columns(key, &rows.columns)?;

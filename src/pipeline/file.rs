@@ -18,8 +18,17 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
         return Err(Fault::new(0, format!("the file is larger than the limit of {MAX_BYTES} bytes")));
     }
     let document = Setting::document(text)?;
-    let file = Setting::root(&document, text)
-        .table(&["timezone", "stream", "session", "dimension", "rollup", "feed", "route", "report", "access"], &[])?;
+    let file = Setting::root(&document, text).table(&[
+        "timezone",
+        "stream",
+        "session",
+        "dimension",
+        "rollup",
+        "feed",
+        "route",
+        "report",
+        "access",
+    ])?;
     let timezone = file.optional("timezone", timezone)?.unwrap_or(Tz::UTC);
 
     let mut names = TableNames::default();

@@ -23,7 +23,7 @@ pub enum Value {
 impl Value {
     pub(super) fn read(setting: &Setting) -> Checked<Self> {
         Ok(match setting.is_table() {
-            true => Self::Variable(setting.table(&["env"], &[])?.require("env")?.text()?.to_owned()),
+            true => Self::Variable(setting.table(&["env"])?.require("env")?.text()?.to_owned()),
             false => Self::Written(setting.scalar()?),
         })
     }
@@ -113,7 +113,7 @@ fn property(setting: &Setting, fixed: &[&str]) -> Checked<(String, Value)> {
     if ["bootstrap.servers", "metadata.broker.list"].contains(&name) {
         return Err(setting.fault(format!("remove the property `{name}`, and write its value as `brokers`")));
     }
-    if setting.is_table() && setting.table(&["env"], &[]).is_err() {
+    if setting.is_table() && setting.table(&["env"]).is_err() {
         let forms = "\"sasl.username\" = \"text\" or \"sasl.password\" = { env = \"VARIABLE\" }";
         return Err(setting.fault(format!("write a property with its whole name in quotes, as in {forms}")));
     }

@@ -155,7 +155,7 @@ fn retention(table: &Table) -> Checked<i64> {
 }
 
 fn kafka(setting: &Setting) -> Checked<Destination> {
-    Kafka::read(&setting.table(&Kafka::KEYS, &[])?, &FIXED_PROPERTIES).map(Destination::Kafka)
+    Kafka::read(&setting.table(&Kafka::KEYS)?, &FIXED_PROPERTIES).map(Destination::Kafka)
 }
 
 pub(super) fn place(to: &Setting) -> Checked<String> {
@@ -167,7 +167,7 @@ pub(super) fn place(to: &Setting) -> Checked<String> {
 }
 
 fn files(setting: &Setting) -> Checked<Destination> {
-    let table = setting.table(&["to", "format", "partition", "every"], &[])?;
+    let table = setting.table(&["to", "format", "partition", "every"])?;
     let is_second = |key: &str, choices: [&str; 2]| {
         Ok(table.optional(key, |setting| setting.find(key, setting.text()?, choices.into_iter()))? == Some(1))
     };
@@ -180,13 +180,13 @@ fn files(setting: &Setting) -> Checked<Destination> {
 }
 
 pub fn read_feed(setting: &Setting, pipeline: &Pipeline) -> Checked<Outlet> {
-    let table = setting.table(&["retention", "kafka"], &[])?;
+    let table = setting.table(&["retention", "kafka"])?;
     let feed = pipeline.undeclared_feed(setting.name).map_err(|error| setting.fault(error.to_string()))?;
     Ok(Outlet { retention: retention(&table)?, destination: table.optional("kafka", kafka)?, ..feed })
 }
 
 pub fn read_route(setting: &Setting, pipeline: &Pipeline) -> Checked<Outlet> {
-    let table = setting.table(&["from", "where", "columns", "kafka", "files", "retention"], &[])?;
+    let table = setting.table(&["from", "where", "columns", "kafka", "files", "retention"])?;
     let from = table.require("from")?;
     let source = pipeline.followed(from.text()?).map_err(|message| from.fault(message))?;
     let whole = pipeline.schema_of(source);

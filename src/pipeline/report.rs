@@ -113,7 +113,7 @@ pub(super) fn read_all(setting: &Setting, pipeline: &Pipeline) -> Checked<Vec<Sc
 
 fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<ScheduledReport> {
     super::file::check_name(setting, "report")?;
-    let table = setting.table(&[&KEYS[..], &REQUEST_KEYS].concat(), &[])?;
+    let table = setting.table(&[&KEYS[..], &REQUEST_KEYS].concat())?;
     let request: Vec<_> = table.settings.iter().filter(|one| REQUEST_KEYS.contains(&one.name)).collect();
     let (query, is_dated, tables) = match (table.get("sql"), request.first()) {
         (Some(sql), None) => read_sql(sql, pipeline)?,

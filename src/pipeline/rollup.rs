@@ -122,7 +122,7 @@ impl Rollup {
 
 /// Reads `[rollup.NAME]`.
 pub(super) fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<Rollup> {
-    let table = setting.table(&["sql", "metrics", "retention"], &[])?;
+    let table = setting.table(&["sql", "metrics", "retention"])?;
     let sql = table.require("sql")?;
     let mut rollup = plan::plan(setting.name, sql.text()?, pipeline).map_err(|error| sql.sql_fault(&error))?;
     if let Some(retention) = table.get("retention") {

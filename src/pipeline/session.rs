@@ -54,7 +54,7 @@ impl Stream {
 }
 
 pub fn read(setting: &Setting, streams: &[Stream], zone: Tz) -> Checked<Session> {
-    let table = setting.table(&["root", "key", "within", "early"], &[])?;
+    let table = setting.table(&["root", "key", "within", "early"])?;
     let key = column_list(table.require("key")?)?;
     let member = |setting: &Setting, name: &str, within: i64| {
         let stream = setting.find("stream", name, streams.iter().map(|stream| stream.name.as_str()))?;

@@ -132,13 +132,10 @@ impl<'a> Setting<'a> {
         Ok(entries.collect())
     }
 
-    /// A table with only these keys. The `planned` ones are part of the format, but do nothing yet.
-    pub fn table(&self, keys: &[&str], planned: &[&str]) -> Checked<Table<'a>> {
+    /// A table with only these keys.
+    pub fn table(&self, keys: &[&str]) -> Checked<Table<'a>> {
         let settings = self.entries()?;
         match settings.iter().find(|setting| !keys.contains(&setting.name)) {
-            Some(other) if planned.contains(&other.name) => {
-                Err(other.fault(format!("`{}` is not supported yet", other.name)))
-            }
             Some(other) => Err(other.fault(unknown("key", other.name, keys.iter().copied()))),
             None => Ok(Table { owner: self.clone(), settings }),
         }

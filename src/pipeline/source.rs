@@ -51,7 +51,7 @@ impl KafkaSource {
     ];
 
     pub(super) fn read(setting: &Setting, stream: &str) -> Checked<Self> {
-        let table = setting.table(&[&Kafka::KEYS[..], &["group", "readers", "avro"]].concat(), &[])?;
+        let table = setting.table(&[&Kafka::KEYS[..], &["group", "readers", "avro"]].concat())?;
         let readers = |setting: &Setting| {
             let count = setting.scalar()?.parse().ok().filter(|count| (1..=MOST_READERS).contains(count));
             count.ok_or_else(|| setting.fault(format!("`readers` must be a number from 1 to {MOST_READERS}")))
@@ -73,7 +73,7 @@ fn name(setting: &Setting) -> Checked<String> {
 }
 
 fn avro(setting: &Setting) -> Checked<Avro> {
-    let table = setting.table(&["registry", "user", "password", "schema"], &[])?;
+    let table = setting.table(&["registry", "user", "password", "schema"])?;
     let Some(registry) = table.get("registry").filter(|_| table.get("schema").is_none()) else {
         return match table.get("schema").filter(|_| table.settings.len() == 1) {
             Some(file) => name(file).map(Avro::File),
@@ -94,7 +94,7 @@ fn avro(setting: &Setting) -> Checked<Avro> {
 
 impl Watch {
     pub(super) fn read(setting: &Setting) -> Checked<Self> {
-        let table = setting.is_table().then(|| setting.table(&["path", "every", "quiet"], &[])).transpose()?;
+        let table = setting.is_table().then(|| setting.table(&["path", "every", "quiet"])).transpose()?;
         let path = name(table.as_ref().map_or(Ok(setting), |table| table.require("path"))?)?;
         let duration = |key, seconds| match table.as_ref().and_then(|table| table.get(key)) {
             Some(given) => match given.duration()? {

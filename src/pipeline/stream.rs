@@ -33,7 +33,7 @@ pub struct Formulas<'a> {
 }
 
 pub fn declare<'a>(setting: &Setting<'a>, zone: Tz) -> Checked<(Stream, Formulas<'a>)> {
-    let table = setting.table(&KEYS, &[])?;
+    let table = setting.table(&KEYS)?;
     let (stream, formulas) = declare_columns(&table, zone)?;
     let columns = &stream.columns;
 
@@ -176,7 +176,7 @@ fn column<'a>(setting: &Setting<'a>) -> Checked<(Column, Option<Setting<'a>>)> {
             None,
         ));
     }
-    let table = setting.table(&["type", "from", "format", "sql", "optional"], &[])?;
+    let table = setting.table(&["type", "from", "format", "sql", "optional"])?;
     let kind = column_type(table.require("type")?)?;
     let sql = table.get("sql").cloned();
     if let Some(other) = table.get("from").or(table.get("format")).filter(|_| sql.is_some()) {
@@ -243,7 +243,7 @@ fn path(setting: &Setting) -> Checked<String> {
 }
 
 fn csv(setting: &Setting) -> Checked<CsvOptions> {
-    let table = setting.table(&["delimiter", "header", "null"], &[])?;
+    let table = setting.table(&["delimiter", "header", "null"])?;
     let delimiter = |setting: &Setting| match setting.text()?.as_bytes() {
         &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
         _ => {

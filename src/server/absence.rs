@@ -23,11 +23,12 @@ pub struct Absence {
 }
 
 impl Absence {
-    pub fn start(server: &Server, runtime: &Handle, reason: &str) -> Result<Self> {
+    /// `is_public` says that clients may come from other machines.
+    pub fn start(server: &Server, is_public: bool, runtime: &Handle, reason: &str) -> Result<Self> {
         let reason = Arc::new(Mutex::new(reason.to_owned()));
         // Nobody has shown a token, and the reason may name hosts and files.
-        let told =
-            if server.is_public() { Arc::new(Mutex::new(PUBLIC_REASON.to_owned())) } else { Arc::clone(&reason) };
+        let told = if is_public { Arc::new(Mutex::new(PUBLIC_REASON.to_owned())) } else { Arc::clone(&reason) };
+        let told_postgres = Arc::clone(&told);
         let answer = async move |body: Body| {
             drop(Incoming::new(body));
             ([(CONNECTION, "close"), (RETRY_AFTER, "1")], Failure::from(Error::Unavailable(told.lock().clone())))
@@ -35,8 +36,8 @@ impl Absence {
         let (_entered, over) = (runtime.enter(), CancellationToken::new());
         let routes = Router::new().fallback(answer);
         runtime.spawn(connections::serve(server.listener()?, server.transport.tls(), routes, over.clone()));
-        let told = Arc::clone(&reason);
-        runtime.spawn(server.serve_postgres(move || Err(Error::Unavailable(told.lock().clone())), over.clone())?);
+        runtime
+            .spawn(server.serve_postgres(move || Err(Error::Unavailable(told_postgres.lock().clone())), over.clone())?);
         Ok(Self { reason, _over: over.drop_guard() })
     }
 

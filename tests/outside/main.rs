@@ -14,6 +14,7 @@ mod explorer;
 mod export;
 mod faults;
 mod feeds;
+mod format;
 mod input;
 mod loading;
 mod memory;

@@ -48,12 +48,15 @@ fn a_prepared_statement_has_types_and_reads_the_latest_epoch() {
         let types: Vec<_> = report.columns().iter().map(|column| column.type_().clone()).collect();
         assert_eq!(types, [Type::DATE, Type::INT8, Type::NUMERIC, Type::TIMESTAMPTZ, Type::TEXT]);
         let day = NaiveDate::from_ymd_opt(2025, 1, 11).unwrap();
+        let mut last_write = 0;
         for sales in 1..3_i64 {
             let row = client.query_one(&report, &[&vec![1_i64], &day, &AWKWARD, &9_i64]).await.unwrap();
             assert_eq!((row.get(0), row.get(1), row.get(4)), (day, sales, AWKWARD));
             let read: u64 = text(client, "show trueup.epoch").await.parse().must();
             let written = aside(|| served.server.post("sales", &[json!({ "ts": at(11, "13:00"), "shop": 1 })]));
-            assert_eq!(read + 1, written.epoch);
+            // A checkpoint may take an epoch in between.
+            assert!((last_write..written.epoch).contains(&read) && read > 0);
+            last_write = written.epoch;
         }
         let constant = client.query_typed("select id from kinds order by $1, id desc", &[(&1_i64, Type::INT8)]).await;
         assert_eq!(constant.unwrap()[0].get::<_, i64>(0), i64::MAX);
