@@ -30,6 +30,9 @@ enum Peer {
 pub struct Options {
     #[arg(long, default_value_t = 10_000_000)]
     requests: u64,
+    /// Requests of the backlog in Kafka. At 10 million, Flink's state fills a heap of 16 GiB
+    #[arg(long, default_value_t = 2_000_000)]
+    flink_requests: u64,
     /// Events of the Yahoo benchmark; 0 leaves it out
     #[arg(long, default_value_t = 10_000_000)]
     yahoo_events: u64,
@@ -106,7 +109,7 @@ pub fn run(setup: &Setup, options: &Options) -> Result<()> {
     if options.requests > 0 && (has(Peer::DuckDB) || has(Peer::ClickHouse)) {
         heats.extend(files::run(setup, options)?);
     }
-    if options.requests > 0 && has(Peer::Flink) {
+    if options.flink_requests > 0 && has(Peer::Flink) {
         heats.push(flink::run(setup, options)?);
     }
     if options.yahoo_events > 0 && has(Peer::ClickHouse) {

@@ -48,7 +48,7 @@ pub struct Flink {
 pub fn run(setup: &Setup, options: &Options) -> Result<Heat> {
     let broker = setup.broker()?;
     Stream::ALL.iter().try_for_each(|stream| broker.create_topic(stream.name(), PARTITIONS))?;
-    let events = produce_all(&broker.writer(&[])?, "", PARTITIONS, &Traffic::new(setup.seed, options.requests))?;
+    let events = produce_all(&broker.writer(&[])?, "", PARTITIONS, &Traffic::new(setup.seed, options.flink_requests))?;
     let mut server = Server::new(&setup.binary, &broker.listings_pipeline("", ""))?;
     let ours = timed(|| {
         server.start(&["--processes", &setup.processes])?;
@@ -57,7 +57,7 @@ pub fn run(setup: &Setup, options: &Options) -> Result<Heat> {
         server.cli(&["checkpoint"]).map(|_| totals)
     })?;
     drop(server);
-    Heat::new("the same from Kafka", 10, ours, vec![(Peer::Flink, options.flink.run(setup, &broker)?)])
+    Heat::new("a backlog from Kafka", 10, ours, vec![(Peer::Flink, options.flink.run(setup, &broker)?)])
 }
 
 impl Flink {
