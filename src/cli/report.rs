@@ -12,7 +12,7 @@ use crate::pipeline::parse_duration;
 use crate::query::FileFormat;
 use crate::server::{ReportList, ReportView, Submission};
 use crate::store::JobState;
-use crate::{Error, Result};
+use crate::{Error, Result, decode};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -125,11 +125,11 @@ async fn ended(client: &Client, id: &str) -> Result<ReportView> {
 }
 
 fn file_format(format: Format, output: Option<&Path>) -> Result<FileFormat> {
-    let named = output.and_then(|path| crate::Format::of_name(&path.file_name()?.to_string_lossy()));
+    let named = output.and_then(|path| decode::Format::of_name(&path.file_name()?.to_string_lossy()));
     match (format, output) {
         (Format::Parquet, None) => Err(Error::Input("--format parquet needs --output FILE".into())),
         (Format::Parquet, _) => Ok(FileFormat::Parquet),
-        (Format::Table | Format::Json, _) if named == Some(crate::Format::Parquet) => Ok(FileFormat::Parquet),
+        (Format::Table | Format::Json, _) if named == Some(decode::Format::Parquet) => Ok(FileFormat::Parquet),
         _ => Ok(FileFormat::Csv),
     }
 }

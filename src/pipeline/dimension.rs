@@ -140,7 +140,7 @@ pub(super) fn header(setting: &Setting) -> Checked<(String, Value)> {
 
 #[cfg(test)]
 mod tests {
-    use crate::Pipeline;
+    use crate::pipeline::Pipeline;
     use crate::pipeline::tests::SHOP;
 
     #[test]

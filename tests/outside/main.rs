@@ -16,6 +16,7 @@ mod faults;
 mod feeds;
 mod format;
 mod input;
+mod layout;
 mod loading;
 mod memory;
 mod monitoring;
