@@ -94,6 +94,7 @@ impl Corrections {
         self.queue.undo(correction, who)
     }
 
+    /// The job as it is now.
     pub fn get(&self, id: &str) -> Result<Job> {
         self.queue.get(id)
     }

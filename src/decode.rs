@@ -66,7 +66,7 @@ pub struct Origin {
 
 impl Origin {
     /// What [`Rejected::origin`] tells of the input.
-    pub fn of_rejected(origin: &str) -> Self {
+    pub(crate) fn of_rejected(origin: &str) -> Self {
         let name = origin.rsplit_once(':').map_or(origin, |(name, _)| name);
         Self { name: name.to_owned(), format: Format::of_name(name), partition: partition(name) }
     }

@@ -116,11 +116,6 @@ impl Engine {
         Self::start(&Role::Lead(Arc::new(pipeline)), rand::random(), &options)
     }
 
-    /// Opens a read replica of a store that another engine leads. It needs a cache of its own.
-    pub fn follow(options: Options) -> Result<Self> {
-        Self::start(&Role::Follow, 0, &options)
-    }
-
     pub(crate) fn start(role: &Role, writer: u64, options: &Options) -> Result<Self> {
         let (budget, cache) = (budget::Budget::new(options)?, options.cache_folder());
         let lock = options::claim_cache(&cache)?;
@@ -158,7 +153,7 @@ impl Engine {
     }
 
     /// Answers a report at the latest epoch.
-    pub fn report(&self, request: &ReportRequest) -> Result<Report> {
+    pub(crate) fn report(&self, request: &ReportRequest) -> Result<Report> {
         let now = self.generation();
         now.queries.report(self.source(&now.core)?, request, self.ticket())
     }
@@ -170,7 +165,7 @@ impl Engine {
     }
 
     /// The rows of one key of a session, without planning a query. `key` has the text of each column's value.
-    pub fn look_up(&self, session: &str, key: &BTreeMap<String, String>) -> Result<Found> {
+    pub(crate) fn look_up(&self, session: &str, key: &BTreeMap<String, String>) -> Result<Found> {
         let core = self.core();
         core.failure.check()?;
         Reading::new(&core, core.applier.snapshot()).look_up(session, key, self.tenant())

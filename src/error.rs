@@ -51,6 +51,7 @@ pub enum Error {
     Internal(String),
 }
 
+/// A result whose error is trueup's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {

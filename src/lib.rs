@@ -45,8 +45,61 @@
 //! # }
 //! ```
 //!
-//! [`Answer`] is an iterator of Arrow batches. [`Corrections`] replaces days and takes them back. [`Sources`] reads
-//! the topics and folders that the pipeline names.
+//! # Correcting a day
+//!
+//! [`Corrections`] replaces days and takes them back. An [`Answer`] is an iterator of Arrow batches.
+//!
+//! ```
+//! use trueup::arrow::{array::AsArray, datatypes::Int64Type};
+//! use trueup::{Correction, Corrections, Engine, JobState, Once, Options, Origin, Pipeline, Prefixes, UploadedFile};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let pipeline = r#"
+//!     [stream.clicks]
+//!     time = "ts"
+//!     columns = { ts = "timestamp", cost = "int" }
+//! "#;
+//! let folder = tempfile::tempdir()?;
+//! let options = Options::new(folder.path().to_string_lossy());
+//! let engine = Engine::open(Pipeline::parse(pipeline, "example.toml")?, options)?;
+//! let live = "ts,cost\n2026-03-08 10:00,70\n2026-03-08 11:00,900\n";
+//! engine.write("clicks", Origin::default(), Once::No, live.as_bytes())?;
+//!
+//! let costs = || -> trueup::Result<Vec<i64>> {
+//!     let mut costs = Vec::new();
+//!     for batch in engine.query("select cost from clicks order by ts")? {
+//!         costs.extend(batch?.column(0).as_primitive::<Int64Type>().values());
+//!     }
+//!     Ok(costs)
+//! };
+//!
+//! // The warehouse's copy of the day lacks the second click.
+//! let corrections = Corrections::start(engine.clone(), &Prefixes::default())?;
+//! let upload = corrections.upload("ts,cost\n2026-03-08 10:00,70\n".as_bytes())?.upload;
+//! let files = vec![UploadedFile { stream: "clicks".into(), path: "cleaned.csv".into(), upload, partition: vec![] }];
+//! let job = corrections.submit(Correction { day: "2026-03-08".parse()?, files, ..Correction::default() })?;
+//! assert_eq!(corrections.wait(&job.id)?.state, JobState::Done);
+//! assert_eq!(costs()?, [70]);
+//!
+//! let undo = corrections.undo(&job.id, "example".into())?;
+//! assert_eq!(corrections.wait(&undo.id)?.state, JobState::Done);
+//! assert_eq!(costs()?, [70, 900]);
+//! corrections.stop();
+//! engine.close()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # More
+//!
+//! | to | use |
+//! | --- | --- |
+//! | read the topics, folders and dimensions that the pipeline names | [`Sources`] |
+//! | fill a dimension | [`Engine::edit_dimension`] |
+//! | change the pipeline while it runs | [`Engine::apply`] |
+//! | compute in several processes | [`Options::processes`] and [`serve_member`] |
+
+#![deny(missing_docs)]
 
 mod access;
 #[doc(hidden)]
@@ -76,12 +129,14 @@ mod spool;
 mod sql;
 mod store;
 
+/// The Arrow whose batches an [`Answer`] gives.
+pub use arrow;
 pub use cluster::{Hosts, serve_member};
 pub use corrections::{Correction, Corrections, Listed, Manifest, Prefixes, Upload, UploadedFile};
 pub use decode::{Format, Origin};
-pub use engine::{Edit, Edited, Engine, Found, Once, Options, Plan, PlanStep, Readmitted, Written};
+pub use engine::{Edit, Edited, Engine, Once, Options, Plan, PlanStep, Written};
 pub use error::{Error, Result};
 pub use pipeline::Pipeline;
-pub use query::{Answer, Compare, DayState, Days, Grain, Output, Report, ReportRequest, write_answer};
-pub use sources::{Resume, Sources, refresh_dimension, replay_rejected};
+pub use query::{Answer, Output, write_answer};
+pub use sources::{Resume, Sources};
 pub use store::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};

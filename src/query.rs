@@ -41,7 +41,7 @@ pub use file::{FileFormat, write_file};
 pub use log::QueryLog;
 pub use output::{JsonObjects, Output, write_answer};
 pub use queues::{Class, Queues};
-pub use report::{Compare, DayState, Days, Grain, Model, Report, ReportRequest};
+pub use report::{Model, Report, ReportRequest};
 pub use source::{Attributes, Batches, Bound, Part, ScanColumn, Source, StreamScan};
 pub use statement::Statement;
 pub use tenant::Restricted;

@@ -63,7 +63,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// See the [module](self) for the layout.
+/// A sorted, immutable set of updates in one buffer, the same in memory and in a file.
 pub struct Batch {
     bytes: Bytes,
     name: Option<String>,

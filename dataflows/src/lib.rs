@@ -18,6 +18,50 @@
 //! The crate touches no file or socket and knows no schema. The host encodes rows so that their bytes
 //! sort as the rows do, and lends expressions through [`Evaluate`] and files through [`Runs`].
 //! [`Dataflow::new`] installs the computation in any timely worker.
+//!
+//! # Example
+//!
+//! One rollup counts the clicks that have a request. A click that comes first counts once its request comes.
+//!
+//! ```
+//! use trueup_dataflows::{
+//!     Arrangement, Dataflow, Evaluate, Event, Follower, Plan, Repeats, Row, SessionPlan, StreamPlan, Sums, Table,
+//!     Tally, Weight, keys,
+//! };
+//!
+//! const REQUESTS: usize = 0;
+//! const CLICKS: usize = 1;
+//!
+//! struct MatchedClicks;
+//!
+//! impl Evaluate for MatchedClicks {
+//!     fn reads(&self, table: Table, stream: usize) -> bool {
+//!         (table, stream) == (Table::Events(0), CLICKS)
+//!     }
+//!
+//!     fn evaluate(&mut self, _: Table, _: usize, events: &[Event<'_>], sums: &mut Sums<'_>) {
+//!         for click in events.iter().filter(|click| click.root.is_some()) {
+//!             sums.lanes(0, b"all", 3)[0] += i128::from(click.sign);
+//!         }
+//!     }
+//! }
+//!
+//! let stream = StreamPlan { repeats: Repeats::Never, id_is_session_key: false };
+//! let followers = vec![Follower { stream: CLICKS, within: 60 }];
+//! let session = SessionPlan { root: REQUESTS, followers, early: 0, nth_limit: 0 };
+//! let plan = Plan { streams: vec![stream; 2], sessions: vec![session], rollups: vec![1] };
+//! let rollup = plan.number(Arrangement::Rollup(0));
+//!
+//! timely::execute_directly(move |worker| {
+//!     let mut dataflow = Dataflow::new(worker, plan, 1, Box::new(MatchedClicks));
+//!     for (id, stream, time, matched) in [(1, CLICKS, 105, 0), (2, REQUESTS, 100, 1)] {
+//!         let row = Row { id, bytes: &keys::time_bytes(time), identity: 0, session_keys: &[7] };
+//!         dataflow.send(stream, Weight { live: 1, corrected: 1 }, [row].into_iter());
+//!         dataflow.complete(worker, || false);
+//!         assert_eq!(Tally::of(&dataflow.snapshot()[rollup].live).rows, matched);
+//!     }
+//! });
+//! ```
 
 mod batch;
 mod batcher;

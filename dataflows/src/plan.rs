@@ -13,6 +13,7 @@ pub struct Plan {
     pub rollups: Vec<usize>,
 }
 
+/// How a stream's repeats are found.
 #[derive(Clone, Debug)]
 pub struct StreamPlan {
     pub repeats: Repeats,
@@ -30,18 +31,23 @@ pub enum Repeats {
     Within(i64),
 }
 
+/// A root stream, and the streams whose rows join it by key.
 #[derive(Clone, Debug)]
 pub struct SessionPlan {
+    /// The stream whose rows begin sessions.
     pub root: usize,
     pub followers: Vec<Follower>,
+    /// How long before its root a follower may come.
     pub early: i64,
     /// Events come with `nth` no higher than one more than this.
     pub nth_limit: u64,
 }
 
+/// A stream whose rows join a session's roots.
 #[derive(Clone, Copy, Debug)]
 pub struct Follower {
     pub stream: usize,
+    /// How long after its root a row may come.
     pub within: i64,
 }
 
@@ -77,6 +83,7 @@ impl Plan {
         keyed.chain(marks).chain((0..self.rollups.len()).map(Arrangement::Rollup)).collect()
     }
 
+    /// Its position in [`Self::arrangements`].
     #[inline]
     pub fn number(&self, arrangement: Arrangement) -> usize {
         let sessions = self.sessions.len();

@@ -13,19 +13,24 @@ use crate::{Error, Result};
 pub(super) const MANIFEST: &str = "_manifest.json";
 pub(super) const LARGEST_MANIFEST: u64 = 16 << 20;
 
+/// A `_manifest.json`. A correction whose files differ from it is refused.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     /// Where it was found. It governs every data file under this folder.
     #[serde(default)]
     pub folder: PathBuf,
+    /// Every data file that must be there.
     pub files: Vec<Listed>,
 }
 
+/// One file of a [`Manifest`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listed {
     /// Relative to the manifest.
     pub path: String,
+    /// Its records, before `unnest` and `where`.
     pub rows: u64,
+    /// Of its bytes, in hexadecimal.
     pub sha256: String,
 }
 

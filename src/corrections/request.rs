@@ -17,9 +17,11 @@ const LONGEST_SOURCE: usize = 500;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Correction {
+    /// The day, or the first of a range, in the pipeline's zone. It must have ended.
     pub day: NaiveDate,
     /// The last day of a range.
     pub to: Option<NaiveDate>,
+    /// Files that have been [uploaded](crate::Corrections::upload).
     #[serde(default)]
     pub files: Vec<UploadedFile>,
     /// What the uploaded files must be.
@@ -49,16 +51,20 @@ pub struct Correction {
     /// Nobody waits who could send the files again, so they must outlast a power cut.
     #[serde(default)]
     pub detach: bool,
+    /// Who asks, for the record.
     #[serde(default)]
     pub who: String,
 }
 
+/// One file of a [`Correction`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct UploadedFile {
+    /// The stream whose rows it holds.
     pub stream: String,
     /// What the sender calls it. This is matched with manifests and shown in messages, and never opened.
     pub path: String,
+    /// The name from its [`Upload`](crate::Upload).
     pub upload: String,
     /// Columns that the file's `name=value` folders hold.
     #[serde(default)]
@@ -87,7 +93,7 @@ impl Request {
 }
 
 impl Correction {
-    pub fn last_day(&self) -> NaiveDate {
+    pub(crate) fn last_day(&self) -> NaiveDate {
         self.to.unwrap_or(self.day)
     }
 

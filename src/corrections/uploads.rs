@@ -21,7 +21,9 @@ const UNCLAIMED_FOR: Duration = Duration::from_secs(6 * 3600);
 pub struct Upload {
     /// The name by which a correction claims it.
     pub upload: String,
+    /// Its size.
     pub bytes: u64,
+    /// Of its bytes, in hexadecimal.
     pub sha256: String,
 }
 

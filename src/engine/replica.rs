@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// On a replica: its answers lack no commit that is older than this.
-    pub fn behind(&self) -> Option<Duration> {
+    pub(crate) fn behind(&self) -> Option<Duration> {
         self.core().replica.as_ref().map(Replica::behind)
     }
 

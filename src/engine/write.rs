@@ -39,6 +39,7 @@ pub struct Written {
     pub epoch: u64,
     /// Rows stored, shadowed ones included.
     pub accepted: u64,
+    /// Rows that could not be read, and are in `system.rejected`.
     pub rejected: u64,
     /// Rows of a corrected day, which count only after an undo.
     pub shadowed: u64,

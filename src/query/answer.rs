@@ -65,6 +65,7 @@ impl Answer {
         self.epoch
     }
 
+    /// The names and types of its columns.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

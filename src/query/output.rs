@@ -23,7 +23,8 @@ const PAGE_ROWS: usize = 1000;
 /// A table cuts longer values short.
 const CELL_CHARS: usize = 500;
 
-/// A form of query results.
+/// A form of query results: a table for a terminal, CSV with a header, one JSON object, or Parquet under zstd.
+#[expect(missing_docs, reason = "clap would print them in the help of every command")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Output {

@@ -42,8 +42,11 @@ pub struct Edited {
     pub epoch: u64,
     /// Those that it has now.
     pub rows: u64,
+    /// Keys that are new.
     pub added: u64,
+    /// Keys whose rows now differ.
     pub changed: u64,
+    /// Keys that are gone.
     pub deleted: u64,
 }
 

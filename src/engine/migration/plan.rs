@@ -19,6 +19,7 @@ use crate::{Error, Result};
 /// What a change of the pipeline does.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
+    /// One for each difference between the two pipelines.
     pub steps: Vec<PlanStep>,
     /// About how many stored rows must be read before the change can appear.
     pub rows_to_read: u64,
@@ -28,13 +29,16 @@ pub struct Plan {
     pub notes: Vec<String>,
 }
 
+/// One step of a [`Plan`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlanStep {
     /// `add`, `change` or `drop`.
     pub action: String,
     /// `column`, or the kind of a table of the file, such as `rollup`.
     pub kind: String,
+    /// Of the table, or `TABLE.COLUMN`.
     pub name: String,
+    /// What becomes of the stored data, in words.
     pub effect: String,
     /// Whether it destroys data, and so must be forced.
     pub destroys: bool,
