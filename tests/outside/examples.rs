@@ -56,6 +56,7 @@ fn the_tutorial_does_what_it_says() {
 
 #[test]
 fn the_examples_do_what_they_say() {
+    follow("datasets/listings/README.md");
     follow("datasets/video/README.md");
     follow("datasets/yahoo/README.md");
 }
