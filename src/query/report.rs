@@ -14,7 +14,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 
-pub use days::{DayState, Days};
+pub use days::Days;
 pub use model::Model;
 pub use request::{Compare, Grain, ReportRequest};
 
