@@ -1,7 +1,7 @@
-//! Stands between a program and the C library, by `LD_PRELOAD`, for the files of one [`Drive`].
+//! Stands between a program and the C library, by `LD_PRELOAD`, for the files of one `Drive`.
 //!
 //! A sync is noted, and not passed on, so that the harness can later take away all that was not synced. Writes,
-//! links and syncs fail as the drive's [`Weather`] says. Calls on anything else go through untouched.
+//! links and syncs fail as the drive's `Weather` says. Calls on anything else go through untouched.
 //!
 //! # Safety
 //! Each hook has the signature of the C function of its name, and asks of its caller only what that function does.
