@@ -116,9 +116,10 @@ impl Converter<'_> {
                 cast_to(target)
             }
             (source, _) if source == target => Ok(Arc::clone(array)),
-            (Null, _) | (Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32, Int64) | (Float16 | Float32, Float64) => {
-                cast_to(target)
-            }
+            (Null, _)
+            | (Utf8View, Utf8)
+            | (Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32, Int64)
+            | (Float16 | Float32, Float64) => cast_to(target),
             (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), _) => self.bytes(&cast_to(&Binary)?),
             (source, _) if source.is_nested() => {
                 let texts = encode::values(array).map_err(|error| layout.unreadable(error))?;

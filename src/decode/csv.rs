@@ -14,6 +14,8 @@ use super::rows::{NOT_UTF8, Rows, Text, write_member, write_string};
 use crate::error::Result;
 
 const MAX_CELLS: usize = 16_384;
+/// Each row keeps the names of its undeclared cells. This is the most that they may take in one block.
+const MAX_NAME_BYTES: usize = 512 << 20;
 const STRAY_QUOTE: &str = "a quote is stray or not closed; put the whole cell in quotes and double those inside it";
 
 #[derive(Clone, Copy, Debug)]
@@ -188,6 +190,14 @@ impl Table {
     }
 
     pub fn decode(&self, layout: &Layout, text: Text<'_>) -> Result<Decoded> {
+        let name_bytes: usize = self.matched.undeclared.iter().map(|cell| self.names[*cell].len()).sum();
+        let most_rows = text.records.min(text.bytes.len() / self.names.len().max(1));
+        if layout.stream().keep_undeclared && name_bytes * most_rows > MAX_NAME_BYTES {
+            return Err(layout.unreadable(
+                "the names of its undeclared columns are too long to keep with every row; shorten them, or set \
+                 `keep_undeclared = false`",
+            ));
+        }
         let mut rows = Rows::new(layout, text, &self.names.iter().map(String::as_str).collect::<Vec<_>>());
         rows.present.iter_mut().zip(&self.matched.sources).for_each(|(present, source)| *present |= source.is_some());
         self.matched.undeclared.iter().for_each(|cell| rows.undeclared.note_name(&self.names[*cell]));

@@ -1,7 +1,11 @@
 //! Parquet files, read a batch at a time so that no row group is in memory whole.
+//!
+//! Text is read as views, so that a value which a dictionary repeats is there once. A batch is then handed out in
+//! parts that are small even when every value is written out.
 
 mod footer;
 mod pages;
+mod size;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,48 +13,40 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowGroups, RowSelection,
-};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
 
-use super::{MAX_RECORD_BYTES, Mark};
+pub use size::expanded_bytes;
+
+use super::Mark;
 use pages::Chunks;
 
 pub const MAGIC: &[u8] = b"PAR1";
 const MAX_FOOTER_BYTES: usize = 64 << 20;
-const MAX_ROW_BYTES: i64 = 64 << 20;
-const BATCH_ROWS: i64 = 16_384;
+const MAX_ROW_BYTES: usize = 64 << 20;
+const BATCH_BYTES: usize = 16 << 20;
+const BATCH_ROWS: usize = 16_384;
 
 pub struct ParquetFile {
-    file: File,
+    chunks: Chunks,
     hash: u128,
-    metadata: ArrowReaderMetadata,
-    /// Opened on first use, when it is known how many rows to skip.
+    /// Opened on first use, since a file that is known whole is not read.
     batches: Option<ParquetRecordBatchReader>,
+    /// The rows that `batches` has given, and those of them that have not been passed.
+    rows_read: u64,
+    waiting: Option<RecordBatch>,
     rows_passed: u64,
 }
 
 impl ParquetFile {
     pub fn open(file: File, hash: u128) -> Result<Self, String> {
-        let metadata = guarded(|| {
-            // Without the writer's Arrow schema, equal Parquet types read alike whoever wrote them.
-            let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-            let footer = ParquetMetaDataReader::decode_metadata(&read_footer(&file)?)?;
-            let plain = ArrowReaderMetadata::try_new(Arc::new(footer), options.clone())?;
-            let leaves = plain.parquet_schema().columns();
-            let mut int96 = leaves.iter().map(|leaf| leaf.physical_type() == Type::INT96);
-            if !int96.clone().any(|is_int96| is_int96) {
-                return Ok(plain);
-            }
-            let fields: Fields = plain.schema().fields().iter().map(|field| with_int96(field, &mut int96)).collect();
-            ArrowReaderMetadata::try_new(plain.metadata().clone(), options.with_schema(Arc::new(Schema::new(fields))))
-        })?;
-        Ok(Self { file, hash, metadata, batches: None, rows_passed: 0 })
+        let metadata = guarded(|| ParquetMetaDataReader::decode_metadata(&read_footer(&file)?))?;
+        let chunks = Chunks::new(file, metadata);
+        Ok(Self { chunks, hash, batches: None, rows_read: 0, waiting: None, rows_passed: 0 })
     }
 
     pub fn mark(&self) -> Mark {
@@ -63,45 +59,61 @@ impl ParquetFile {
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>, String> {
+        if self.rows_passed >= self.chunks.num_rows() as u64 {
+            return Ok(None);
+        }
         guarded(|| {
-            let groups = self.metadata.metadata().row_groups();
-            let total: i128 = groups.iter().map(|group| i128::from(group.num_rows())).sum();
-            if i128::from(self.rows_passed) >= total {
-                return Ok(None);
+            let mut batch = self.next_rows()?;
+            while expanded_bytes(&batch) > 2 * BATCH_BYTES && batch.num_rows() > 1 {
+                batch = batch.slice(0, batch.num_rows() / 2);
             }
-            let batches = match &mut self.batches {
-                Some(batches) => batches,
-                None => self.batches.insert(self.open_batches()?),
-            };
-            let batch = batches.next().ok_or_else(|| ParquetError::EOF("it has fewer rows than it says".into()))??;
+            if batch.num_rows() == 1 && expanded_bytes(&batch) > MAX_ROW_BYTES {
+                return Err(row_too_large());
+            }
             self.rows_passed += batch.num_rows() as u64;
             Ok(Some(batch))
         })
     }
 
-    fn open_batches(&self) -> Result<ParquetRecordBatchReader, ParquetError> {
-        let groups = self.metadata.metadata().row_groups().iter();
-        let most = groups.map(row_bytes).max().unwrap_or(1);
-        if most > MAX_ROW_BYTES {
-            return Err(ParquetError::General(format!("its rows take over {} MiB each", MAX_ROW_BYTES >> 20)));
+    /// Some rows from `rows_passed` on.
+    fn next_rows(&mut self) -> Result<RecordBatch, ParquetError> {
+        loop {
+            let left = self.rows_read.saturating_sub(self.rows_passed) as usize;
+            if let Some(batch) = self.waiting.take().filter(|_| left > 0) {
+                return Ok(self.waiting.insert(batch.slice(batch.num_rows() - left, left)).clone());
+            }
+            let batches = match &mut self.batches {
+                Some(batches) => batches,
+                None => self.batches.insert(open_batches(&self.chunks)?),
+            };
+            self.chunks.begin_batch();
+            let batch = batches.next().ok_or_else(|| ParquetError::EOF("it has fewer rows than it says".into()))??;
+            self.rows_read += batch.num_rows() as u64;
+            self.waiting = Some(batch);
         }
-        let rows = (MAX_RECORD_BYTES as i64 / most.max(1)).clamp(1, BATCH_ROWS);
-        let (schema, fields) = (self.metadata.parquet_schema(), self.metadata.schema().fields());
-        let levels = parquet_to_arrow_field_levels(schema, ProjectionMask::all(), Some(fields))?;
-        let chunks = Chunks { file: Arc::new(self.file.try_clone()?), metadata: Arc::clone(self.metadata.metadata()) };
-        let (passed, all) = (self.rows_passed as usize, chunks.num_rows());
-        let rest = (passed > 0).then(|| RowSelection::from_consecutive_ranges(std::iter::once(passed..all), all));
-        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunks, rows as usize, rest)
     }
 }
 
-/// About what a row takes once it is decoded. Repeated values and nulls take next to nothing in the file.
-fn row_bytes(group: &RowGroupMetaData) -> i64 {
-    let bytes = |chunk: &ColumnChunkMetaData| {
-        let slots = chunk.num_values().saturating_mul(chunk.column_descr().type_length().max(8).into());
-        slots.saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).max(chunk.uncompressed_size())
-    };
-    group.columns().iter().map(bytes).fold(0, i64::saturating_add) / group.num_rows().max(1)
+fn open_batches(chunks: &Chunks) -> Result<ParquetRecordBatchReader, ParquetError> {
+    let schema = chunks.metadata().file_metadata().schema_descr();
+    if schema.num_columns() == 0 {
+        return Err(ParquetError::General("it has rows but no columns".into()));
+    }
+    let row_bytes = chunks.row_groups().map(size::mean_row_bytes).max().unwrap_or(0);
+    if row_bytes > MAX_ROW_BYTES {
+        return Err(row_too_large());
+    }
+    // Without the writer's Arrow schema, equal Parquet types read alike whoever wrote them.
+    let plain = parquet_to_arrow_schema(schema, None)?;
+    let mut leaves = schema.columns().iter().map(|leaf| leaf.physical_type());
+    let fields: Fields = plain.fields().iter().map(|field| as_read(field, &mut leaves)).collect();
+    let levels = parquet_to_arrow_field_levels(schema, ProjectionMask::all(), Some(&fields))?;
+    let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS);
+    ParquetRecordBatchReader::try_new_with_row_groups(&levels, chunks, rows, None)
+}
+
+fn row_too_large() -> ParquetError {
+    ParquetError::General(format!("a row takes over {} MiB", MAX_ROW_BYTES >> 20))
 }
 
 fn read_footer(file: &File) -> Result<Vec<u8>, ParquetError> {
@@ -118,13 +130,16 @@ fn read_footer(file: &File) -> Result<Vec<u8>, ParquetError> {
     footer::check(&bytes).map(|()| bytes).map_err(ParquetError::General)
 }
 
-/// INT96 holds instants in UTC, and would wrap outside the years 1677 to 2262 if it were read as nanoseconds.
-fn with_int96(field: &FieldRef, leaves: &mut impl Iterator<Item = bool>) -> FieldRef {
+/// A field in the types in which it is read. `leaves` are the Parquet types of the columns, from its first on.
+fn as_read(field: &FieldRef, leaves: &mut impl Iterator<Item = Type>) -> FieldRef {
     let data_type = match field.data_type() {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| with_int96(field, leaves)).collect()),
-        DataType::List(element) => DataType::List(with_int96(element, leaves)),
-        DataType::Map(entries, sorted) => DataType::Map(with_int96(entries, leaves), *sorted),
-        _ if leaves.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| as_read(field, leaves)).collect()),
+        DataType::List(element) => DataType::List(as_read(element, leaves)),
+        DataType::Map(entries, sorted) => DataType::Map(as_read(entries, leaves), *sorted),
+        // INT96 holds instants in UTC, and would wrap outside the years 1677 to 2262 if it were read as nanoseconds.
+        _ if leaves.next() == Some(Type::INT96) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        DataType::Utf8 => DataType::Utf8View,
+        DataType::Binary => DataType::BinaryView,
         other => other.clone(),
     };
     Arc::new(field.as_ref().clone().with_data_type(data_type))

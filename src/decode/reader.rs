@@ -262,7 +262,7 @@ impl Block {
     pub fn size(&self) -> usize {
         match &self.content {
             Content::Text(piece, _) => piece.text.bytes().len(),
-            Content::Batch(batch) => batch.get_array_memory_size(),
+            Content::Batch(batch) => parquet::expanded_bytes(batch),
         }
     }
 

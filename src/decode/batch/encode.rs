@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, StringArray, StringBuilder, StringViewArray,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef};
@@ -81,7 +83,7 @@ impl EncoderFactory for Overrides {
     ) -> Result<Option<NullableEncoder<'a>>> {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
-                Box::new(Bytes(cast(array, &DataType::Binary)?.as_binary().clone()))
+                Box::new(Bytes(cast(array, &DataType::BinaryView)?.as_binary_view().clone()))
             }
             DataType::Timestamp(..) => {
                 Box::new(Times(ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?))
@@ -91,7 +93,7 @@ impl EncoderFactory for Overrides {
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                let keys = cast(map.keys(), &DataType::Utf8)?.as_string().clone();
+                let keys = cast(map.keys(), &DataType::Utf8View)?.as_string_view().clone();
                 Box::new(Map { offsets: map.offsets(), keys, values: make_encoder(field, map.values(), options)? })
             }
             _ => return Ok(None),
@@ -100,7 +102,7 @@ impl EncoderFactory for Overrides {
     }
 }
 
-struct Bytes(BinaryArray);
+struct Bytes(BinaryViewArray);
 
 impl Encoder for Bytes {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
@@ -135,7 +137,7 @@ impl Encoder for Floats<'_> {
 
 struct Map<'a> {
     offsets: &'a OffsetBuffer<i32>,
-    keys: StringArray,
+    keys: StringViewArray,
     values: NullableEncoder<'a>,
 }
 

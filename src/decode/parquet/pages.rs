@@ -1,7 +1,8 @@
-//! A file's pages, each checked before the library sets memory aside for the number of values that it claims.
+//! A file's pages, each checked before the library sets memory aside for the values that it claims.
 
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Encoding;
@@ -11,23 +12,45 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::varint;
+use super::size::slot_bytes;
 
 /// Writers end a page long before this.
 const MOST_VALUES: u32 = 1 << 26;
+/// For the pages that one batch of rows opens. Some writers give a row group one page in each column.
+const MOST_OPENED_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
 pub struct Chunks {
-    pub file: Arc<File>,
-    pub metadata: Arc<ParquetMetaData>,
+    file: Arc<File>,
+    metadata: Arc<ParquetMetaData>,
+    /// What the pages that the present batch has opened can grow to.
+    opened_bytes: Arc<AtomicUsize>,
 }
 
 /// One column's chunks, from a row group on.
-struct Column(Chunks, usize, usize);
+struct Column {
+    chunks: Chunks,
+    column: usize,
+    groups: std::ops::RangeFrom<usize>,
+}
 
 struct Pages {
     pages: SerializedPageReader<File>,
     /// How many of repetition and definition levels the column has.
     levels: usize,
+    /// For each value within a list, of which one row can have any number. Zero outside lists.
+    element_bytes: usize,
+    opened_bytes: Arc<AtomicUsize>,
+}
+
+impl Chunks {
+    pub fn new(file: File, metadata: ParquetMetaData) -> Self {
+        Self { file: Arc::new(file), metadata: Arc::new(metadata), opened_bytes: Arc::default() }
+    }
+
+    pub fn begin_batch(&self) {
+        self.opened_bytes.store(0, Relaxed);
+    }
 }
 
 impl RowGroups for Chunks {
@@ -36,7 +59,7 @@ impl RowGroups for Chunks {
     }
 
     fn column_chunks(&self, column: usize) -> Result<Box<dyn PageIterator>> {
-        Ok(Box::new(Column(self.clone(), column, 0)))
+        Ok(Box::new(Column { chunks: self.clone(), column, groups: 0.. }))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -54,13 +77,14 @@ impl Iterator for Column {
     type Item = Result<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Self(Chunks { file, metadata }, column, next) = self;
-        let group = metadata.row_groups().get(std::mem::replace(next, *next + 1))?;
-        let chunk = group.column(*column);
-        let deepest = [chunk.column_descr().max_rep_level(), chunk.column_descr().max_def_level()];
-        let levels = deepest.iter().filter(|level| **level > 0).count();
+        let Chunks { file, metadata, opened_bytes } = &self.chunks;
+        let group = metadata.row_groups().get(self.groups.next()?)?;
+        let (chunk, opened_bytes) = (group.column(self.column), Arc::clone(opened_bytes));
+        let column = chunk.column_descr();
+        let levels = usize::from(column.max_rep_level() > 0) + usize::from(column.max_def_level() > 0);
+        let element_bytes = if column.max_rep_level() > 0 { slot_bytes(column) } else { 0 };
         let pages = SerializedPageReader::new(Arc::clone(file), chunk, group.num_rows() as usize, None);
-        Some(pages.map(|pages| Box::new(Pages { pages, levels }) as _))
+        Some(pages.map(|pages| Box::new(Pages { pages, levels, element_bytes, opened_bytes }) as _))
     }
 }
 
@@ -74,12 +98,16 @@ impl Iterator for Pages {
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        match self.pages.get_next_page()? {
-            Some(page) if page.num_values() > MOST_VALUES || check(&page, self.levels).is_none() => {
-                Err(ParquetError::General("a page claims more values than it can hold".into()))
-            }
-            page => Ok(page),
+        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
+        let shared = shared_bytes(&page, self.levels).filter(|_| page.num_values() <= MOST_VALUES);
+        let shared =
+            shared.ok_or_else(|| ParquetError::General("a page claims more values than it can hold".into()))?;
+        let bytes = page.buffer().len() + shared + page.num_values() as usize * self.element_bytes;
+        if self.opened_bytes.fetch_add(bytes, Relaxed) + bytes > MOST_OPENED_BYTES {
+            let gibibytes = MOST_OPENED_BYTES >> 30;
+            return Err(ParquetError::General(format!("pages that are read together grow to over {gibibytes} GiB")));
         }
+        Ok(Some(page))
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
@@ -91,12 +119,13 @@ impl PageReader for Pages {
     }
 }
 
-fn check(page: &Page, levels: usize) -> Option<()> {
-    let runs = match page.encoding() {
-        _ if page.is_dictionary_page() => return (page.num_values() as usize <= 8 * page.buffer().len()).then_some(()),
-        Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
-        Encoding::DELTA_BYTE_ARRAY => 2,
-        _ => return Some(()),
+/// The bytes that a page's values take over from those before them. `None` if it cannot hold what it claims.
+fn shared_bytes(page: &Page, levels: usize) -> Option<usize> {
+    let has_prefixes = match page.encoding() {
+        _ if page.is_dictionary_page() => return (page.num_values() as usize <= 8 * page.buffer().len()).then_some(0),
+        Encoding::DELTA_LENGTH_BYTE_ARRAY => false,
+        Encoding::DELTA_BYTE_ARRAY => true,
+        _ => return Some(0),
     };
     let mut bytes = &page.buffer()[..];
     match page {
@@ -111,23 +140,40 @@ fn check(page: &Page, levels: usize) -> Option<()> {
         }
     }
     // A page of nulls may have no values at all.
-    if bytes.is_empty() { Some(()) } else { (0..runs).try_for_each(|_| skip_lengths(&mut bytes, page.num_values())) }
+    if bytes.is_empty() {
+        return Some(0);
+    }
+    let prefixes = if has_prefixes { sum_lengths(&mut bytes, page.num_values())? } else { 0 };
+    sum_lengths(&mut bytes, page.num_values()).map(|_| prefixes)
 }
 
-/// Passes over a run of `DELTA_BINARY_PACKED` numbers, unless it claims more than `most`.
-fn skip_lengths(bytes: &mut &[u8], most: u32) -> Option<()> {
-    let (block, parts, count, _first) = (varint(bytes)?, varint(bytes)?, varint(bytes)?, varint(bytes)?);
-    let part = block.checked_div(parts).filter(|_| count <= most.into() && block <= MOST_VALUES.into())?;
-    let mut left = count.saturating_sub(1);
+/// Passes over a run of `DELTA_BINARY_PACKED` lengths and adds them up, unless it claims more than `most`.
+fn sum_lengths(bytes: &mut &[u8], most: u32) -> Option<usize> {
+    let signed = |zigzag: u64| ((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()) as u32;
+    let (block, parts, count, mut length) = (varint(bytes)?, varint(bytes)?, varint(bytes)?, signed(varint(bytes)?));
+    let part = block.checked_div(parts).filter(|_| count <= most.into() && block <= MOST_VALUES.into())? as usize;
+    let (mut left, mut sum) = (count.saturating_sub(1) as usize, length as usize);
     while left > 0 {
-        let _least_delta = varint(bytes)?;
-        for width in bytes.split_off(..usize::try_from(parts).ok()?)? {
-            if left > 0 {
-                // Some writers do not pad the last part.
-                *bytes = bytes.get((part * u64::from(*width) / 8) as usize..).unwrap_or_default();
+        let least_delta = signed(varint(bytes)?);
+        for &width in bytes.split_off(..usize::try_from(parts).ok()?)? {
+            let (width, values) = (usize::from(width), part.min(left));
+            for value in 0..values {
+                length = length.wrapping_add(least_delta).wrapping_add(bits(bytes, value * width, width)?);
+                sum += length as usize;
             }
-            left = left.saturating_sub(part);
+            if values > 0 {
+                // Some writers do not pad the last part.
+                *bytes = bytes.get(part * width / 8..).unwrap_or_default();
+            }
+            left -= values;
         }
     }
-    Some(())
+    Some(sum)
+}
+
+/// The number of `width` bits that starts at bit `start`.
+fn bits(bytes: &[u8], start: usize, width: usize) -> Option<u32> {
+    let holding = bytes.get(start / 8..(start + width).div_ceil(8)).filter(|_| width <= 32)?;
+    let word = holding.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    Some((word >> (start % 8) & ((1 << width) - 1)) as u32)
 }

@@ -1,7 +1,9 @@
 //! Parquet files and Arrow batches.
 
 use ::parquet::arrow::ArrowWriter;
+use ::parquet::basic::Encoding;
 use ::parquet::data_type::{Int96, Int96Type};
+use ::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
 use arrow::array::*;
@@ -17,7 +19,13 @@ fn batch<const N: usize>(columns: [(&str, &dyn Array); N]) -> RecordBatch {
 }
 
 fn written(batch: &RecordBatch) -> Vec<u8> {
-    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    written_with(batch, WriterProperties::builder())
+}
+
+/// Without statistics, so that the footer does not tell how long the texts are.
+fn written_with(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Vec<u8> {
+    let properties = properties.set_statistics_enabled(EnabledStatistics::None).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
     writer.write(batch).unwrap();
     writer.into_inner().unwrap()
 }
@@ -109,10 +117,69 @@ fn a_file_resumes_by_rows_and_is_refused_when_cut_off() {
     assert_eq!(drain(reader, &[]).unwrap().rows, whole.rows);
 }
 
+/// A column that has one text of `len` bytes in each row, and holds it once.
+fn repeated(len: usize, rows: usize) -> ArrayRef {
+    let text = StringViewArray::from(vec!["x".repeat(len)]);
+    arrow::compute::take(&text, &UInt32Array::from_value(0, rows), None).unwrap()
+}
+
+fn in_one_list(values: ArrayRef) -> ListArray {
+    let field = Arc::new(arrow::datatypes::Field::new_list_field(values.data_type().clone(), true));
+    ListArray::new(field, arrow::buffer::OffsetBuffer::from_lengths([values.len()]), values, None)
+}
+
+#[test]
+fn a_long_value_that_a_dictionary_repeats_is_expanded_a_few_rows_at_a_time() {
+    let in_dictionary = || WriterProperties::builder().set_dictionary_page_size_limit(usize::MAX);
+    let (times, texts) = (Int64Array::from_value(MIDNIGHT, 100), repeated(1 << 20, 100));
+    let file = written_with(&batch([("ts", &times), ("s", &texts)]), in_dictionary());
+    assert!(file.len() < 2 << 20);
+    let (mut reader, mut rows) = (open(&simple(), origin(None), &file[..]).unwrap(), 0);
+    while let Some(block) = reader.next_block().unwrap() {
+        let texts = Arc::clone(block.decode().unwrap().rows.column(2));
+        assert!(texts.len() <= 32 && texts.as_string::<i32>().iter().all(|text| text.unwrap().len() == 1 << 20));
+        rows += texts.len();
+    }
+    assert_eq!(rows, 100);
+
+    let one_row = batch([("ts", &times.slice(0, 1)), ("s", &in_one_list(texts))]);
+    assert!(error(written_with(&one_row, in_dictionary())).contains("a row takes over 64 MiB"));
+}
+
+#[test]
+fn a_long_prefix_that_many_values_share_is_refused_before_it_is_expanded() {
+    let file = |len, rows| {
+        let properties = WriterProperties::builder().set_dictionary_enabled(false).set_data_page_size_limit(usize::MAX);
+        let rows = batch([("ts", &Int64Array::from_value(MIDNIGHT, rows)), ("s", &repeated(len, rows))]);
+        written_with(&rows, properties.set_column_encoding("s".into(), Encoding::DELTA_BYTE_ARRAY))
+    };
+    assert_eq!(read(&simple(), file(300, 1100)).rows, vec![format!("~|{}|~", "x".repeat(300)); 1100]);
+    assert!(error(file(1 << 20, 1100)).contains("grow to over 1 GiB"));
+}
+
+#[test]
+fn long_names_are_not_kept_with_more_rows_than_fit() {
+    let (name, times) = ("x".repeat(1 << 20), Int64Array::from_value(MIDNIGHT, 1000));
+    let file = written(&batch([("ts", &times), (&name, &times)]));
+    let first = open(&simple(), origin(None), &file[..]).unwrap().next_block().unwrap().unwrap();
+    assert!(first.mark().end <= 32);
+    assert!(error(format!("ts,{name}\n{}", timed("T,1\n").repeat(1000))).contains("too long to keep"));
+}
+
+#[test]
+fn maps_and_bytes_are_written_as_json() {
+    let mut maps = MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new());
+    maps.keys().append_value("a key of some length");
+    maps.values().append_value(b"\xff");
+    maps.append(true).unwrap();
+    let rows = batch([("ts", &Int64Array::from_value(MIDNIGHT, 1)), ("s", &maps.finish())]);
+    assert_eq!(read(&simple(), written(&rows)).rows, [r#"~|{"a key of some length":"ff"}|~"#]);
+}
+
 /// Small files with flat and nested columns, that between them have each codec, kind of page and encoding.
 pub fn in_every_encoding() -> Vec<Vec<u8>> {
-    use ::parquet::basic::{Compression::*, Encoding};
-    use ::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion::*};
+    use ::parquet::basic::Compression::*;
+    use ::parquet::file::properties::WriterVersion::*;
     let line = |n: i64| {
         let ads = vec![serde_json::json!({ "slot": n, "seen": n % 2 == 0 }); n as usize % 3];
         let (s, device) = ((n % 4 > 0).then(|| format!("é{}", n % 3)), serde_json::json!({ "os": "ios" }));
