@@ -140,7 +140,9 @@ impl Regrouping {
 
     /// Returns the groups that are put off.
     fn make_room(&self, pass: &mut Pass) -> Option<Share> {
-        let is_full = pass.tables.iter().map(Totals::bytes).sum::<usize>() > self.most_bytes();
+        // Where no distinct values are remembered, the rows have their room too.
+        let room = self.most_bytes() * if self.wanted.values.is_empty() { 2 } else { 1 };
+        let is_full = pass.tables.iter().map(Totals::bytes).sum::<usize>() > room;
         let later = (is_full && pass.is_first && self.wanted.keys > 0).then(|| halve(&mut pass.groups))??;
         let seed = self.latest().core.seed;
         pass.tables

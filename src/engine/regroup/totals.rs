@@ -1,18 +1,18 @@
 //! Rows of a rollup while they are added up.
 
+use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use hashbrown::{DefaultHashBuilder, HashSet};
-use indexmap::IndexMap;
+use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
 use crate::cluster::groups::Groups;
 use crate::pipeline::{Finisher, OfValues, Rollup};
 use crate::{Result, codec};
 
-/// What a row takes beside its key, lanes and extents.
-const ROW_BYTES: usize = 128;
+/// About what an extent's value takes.
+const VALUE_BYTES: usize = 16;
 
 /// What to add up, and by what.
 pub struct Wanted {
@@ -33,19 +33,25 @@ pub struct Extent {
     pub seen: HashSet<u128>,
 }
 
-#[derive(PartialEq)]
-pub struct Total {
-    pub lanes: Vec<i128>,
-    pub extents: Vec<Extent>,
+#[derive(Clone, Copy, PartialEq)]
+pub struct Total<'a> {
+    pub lanes: &'a [i128],
+    pub extents: &'a [Extent],
 }
 
 /// An encoded key and its total.
-pub type Row<'a> = (&'a [u8], &'a Total);
+pub type Row<'a> = (&'a [u8], Total<'a>);
 
+/// The rows lie one after the other in a few vectors: the more of them fit, the fewer passes a read takes.
 pub struct Totals {
     wanted: Arc<Wanted>,
-    rows: IndexMap<Box<[u8]>, Total, DefaultHashBuilder>,
-    key_bytes: usize,
+    keys: Vec<u8>,
+    /// Row *n*'s key lies between entries *n* and *n* + 1.
+    bounds: Vec<usize>,
+    lanes: Vec<i128>,
+    extents: Vec<Extent>,
+    places: HashTable<u32>,
+    hasher: DefaultHashBuilder,
 }
 
 impl Extent {
@@ -65,51 +71,80 @@ impl Extent {
 
 impl Totals {
     pub fn new(wanted: &Arc<Wanted>) -> Self {
-        Self { wanted: Arc::clone(wanted), rows: IndexMap::default(), key_bytes: 0 }
+        Self {
+            wanted: Arc::clone(wanted),
+            keys: Vec::new(),
+            bounds: vec![0],
+            lanes: Vec::new(),
+            extents: Vec::new(),
+            places: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+
+    fn key(&self, place: usize) -> &[u8] {
+        &self.keys[self.bounds[place]..self.bounds[place + 1]]
+    }
+
+    fn total(&self, place: usize) -> Total<'_> {
+        let (lanes, values) = (self.wanted.lanes.len(), self.wanted.values.len());
+        Total { lanes: &self.lanes[place * lanes..][..lanes], extents: &self.extents[place * values..][..values] }
+    }
+
+    fn find(&self, hash: u64, key: &[u8]) -> Option<usize> {
+        self.places.find(hash, |&place| self.key(place as usize) == key).map(|&place| place as usize)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.rows.iter().map(|(key, total)| (&key[..], total))
+        (0..self.places.len()).map(|place| (self.key(place), self.total(place)))
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<&Total> {
-        self.rows.get(key)
+    pub fn get(&self, key: &[u8]) -> Option<Total<'_>> {
+        self.find(self.hasher.hash_one(key), key).map(|place| self.total(place))
     }
 
     /// Without the values that are seen.
     pub(super) fn bytes(&self) -> usize {
-        let Wanted { lanes, values, .. } = &*self.wanted;
-        self.key_bytes + self.rows.len() * (ROW_BYTES + 16 * lanes.len() + (size_of::<Extent>() + 16) * values.len())
+        let extents = self.extents.len() * (size_of::<Extent>() + VALUE_BYTES);
+        let index = size_of_val(&self.bounds[..]) + self.places.allocation_size();
+        self.keys.len() + size_of_val(&self.lanes[..]) + extents + index
     }
 
     /// Of a row, which is added if it is new. Places hold until [`Self::retain`].
     pub fn place(&mut self, key: &[u8]) -> usize {
-        self.rows.get_index_of(key).unwrap_or_else(|| {
-            let Wanted { lanes, values, .. } = &*self.wanted;
-            self.key_bytes += key.len();
-            let total = Total { lanes: vec![0; lanes.len()], extents: vec![Extent::default(); values.len()] };
-            self.rows.insert_full(key.into(), total).0
+        let hash = self.hasher.hash_one(key);
+        self.find(hash, key).unwrap_or_else(|| {
+            let Self { wanted, keys, bounds, lanes, extents, places, hasher } = self;
+            keys.extend_from_slice(key);
+            bounds.push(keys.len());
+            lanes.resize(lanes.len() + wanted.lanes.len(), 0);
+            extents.resize_with(extents.len() + wanted.values.len(), Extent::default);
+            let rehash = |&place: &u32| hasher.hash_one(&keys[bounds[place as usize]..bounds[place as usize + 1]]);
+            *places.insert_unique(hash, places.len() as u32, rehash).get() as usize
         })
     }
 
     /// `lanes` are all of a group's, up to the last that is not zero.
     pub(super) fn add_lanes(&mut self, place: usize, lanes: &[i128]) {
-        for (total, &lane) in self.rows[place].lanes.iter_mut().zip(&self.wanted.lanes) {
+        for (total, &lane) in self.lanes[place * self.wanted.lanes.len()..].iter_mut().zip(&self.wanted.lanes) {
             *total = total.wrapping_add(lanes.get(lane).copied().unwrap_or(0));
         }
     }
 
     pub(super) fn extent(&mut self, place: usize, at: usize) -> &mut Extent {
-        &mut self.rows[place].extents[at]
+        &mut self.extents[place * self.wanted.values.len() + at]
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(&[u8]) -> bool) {
-        self.rows.retain(|key, _| keep(key));
-        self.key_bytes = self.rows.keys().map(|key| key.len()).sum();
-    }
-
-    fn extents(&mut self) -> impl Iterator<Item = &mut Extent> {
-        self.rows.values_mut().flat_map(|total| &mut total.extents)
+        let empty = Self::new(&self.wanted);
+        let mut all = std::mem::replace(self, empty);
+        for old in 0..all.places.len() {
+            if keep(all.key(old)) {
+                let (place, lanes) = (self.place(all.key(old)), all.total(old).lanes);
+                self.lanes[place * lanes.len()..].copy_from_slice(lanes);
+                (0..all.wanted.values.len()).for_each(|at| std::mem::swap(self.extent(place, at), all.extent(old, at)));
+            }
+        }
     }
 
     /// Forgets the values that were seen outside `share`, and says how many remain.
@@ -119,11 +154,11 @@ impl Totals {
             extent.seen.shrink_to_fit();
             extent.seen.len()
         };
-        self.extents().map(remaining).sum()
+        self.extents.iter_mut().map(remaining).sum()
     }
 
     pub(super) fn count_seen(&mut self) {
-        self.extents().for_each(|extent| extent.distinct += std::mem::take(&mut extent.seen).len() as i64);
+        self.extents.iter_mut().for_each(|extent| extent.distinct += std::mem::take(&mut extent.seen).len() as i64);
     }
 }
 
@@ -153,5 +188,27 @@ impl Wanted {
             rows.iter().map(|(_, total)| total.lanes[at]).collect()
         };
         finisher.finish(arrays, finisher.lanes.iter().map(lane).collect(), rows.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_keep_their_totals_when_the_table_grows_and_when_others_are_put_off() {
+        let mut table =
+            Totals::new(&Arc::new(Wanted { keys: 1, lanes: vec![0, 2], values: vec![(0, OfValues::Least)] }));
+        for number in (0..1000).chain(0..1000) {
+            let place = table.place(number.to_string().as_bytes());
+            table.add_lanes(place, &[1, 7, number]);
+            table.extent(place, 0).distinct += number as i64;
+        }
+        table.retain(|key| key.ends_with(b"7"));
+        assert_eq!((table.rows().count(), table.get(b"8").is_none()), (100, true));
+        for number in (7..1000).step_by(10) {
+            let total = table.get(number.to_string().as_bytes()).unwrap();
+            assert_eq!((total.lanes, total.extents[0].distinct), (&[2, 2 * number][..], 2 * number as i64));
+        }
     }
 }

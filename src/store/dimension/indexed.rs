@@ -63,10 +63,13 @@ impl Index {
         &self.bytes[self.bounds[row]..self.bounds[row + 1]]
     }
 
+    fn last_row(&self, value: &[u8]) -> Option<u32> {
+        self.last.find(self.hasher.hash_one(value), |&row| self.value(row as usize) == value).copied()
+    }
+
     fn rows(&self, value: &[u8]) -> impl Iterator<Item = usize> + use<'_> {
-        let last = self.last.find(self.hasher.hash_one(value), |&row| self.value(row as usize) == value);
         let earlier = |&row: &u32| Some(self.earlier[row as usize]).filter(|&row| row != NO_ROW);
-        std::iter::successors(last.copied(), earlier).map(|row| row as usize)
+        std::iter::successors(self.last_row(value), earlier).map(|row| row as usize)
     }
 }
 
@@ -111,7 +114,7 @@ impl Indexed {
 
     /// The last row with this key.
     pub fn find(&self, key: &[u8]) -> Option<usize> {
-        self.keys.rows(key).next()
+        self.keys.last_row(key).map(|row| row as usize)
     }
 
     /// The first row whose key an earlier one has.
