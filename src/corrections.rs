@@ -7,35 +7,31 @@
 mod allowed;
 mod days;
 mod deliveries;
+mod download;
 mod inputs;
 mod manifest;
 mod queue;
 mod reading;
 mod request;
-mod s3;
-mod taken;
 mod ticket;
 mod uploads;
 mod watch;
 
 use std::io::BufRead;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
-use crate::error::local_fault;
 use crate::store::Job;
-use crate::{Error, Result};
+use crate::{Result, parallel};
 use allowed::{Allowed, Location};
 pub(crate) use deliveries::Deliveries;
 pub use manifest::{Listed, Manifest};
 use queue::Queue;
 pub(crate) use request::split_stream;
 pub use request::{Correction, UploadedFile};
-pub(crate) use s3::{Connected, S3Prefix, ask_s3};
-pub(crate) use taken::Taken;
 pub use uploads::Upload;
 
 /// The folders and `s3://` prefixes that the operator opens to corrections.
@@ -72,10 +68,7 @@ impl Corrections {
 
     fn spawn(&self, name: &str, work: impl FnOnce(&Queue) + Send + 'static) -> Result<()> {
         let queue = self.queue.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || work(&queue));
-        self.threads
-            .lock()
-            .push(thread.map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?);
+        self.threads.lock().push(parallel::spawn(name, move || work(&queue))?);
         Ok(())
     }
 

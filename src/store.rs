@@ -3,6 +3,7 @@
 //! `docs/storage.md` gives the format. Everything here blocks.
 
 mod bin;
+mod bucket;
 mod catalog;
 mod commit;
 mod dimension;
@@ -21,22 +22,25 @@ mod parquet;
 mod receipts;
 mod report;
 mod segment;
+mod taken;
 mod token;
 mod trail;
 
+pub use bucket::{Bucket, Object, S3Prefix};
 pub use catalog::{Action, Catalog, Copy, Day, Definition, RollupState, Table};
 pub use dimension::{DimensionState, Indexed, Layer, StoredColumn, StoredDimension};
 pub use file::{Files, StoredFile};
 pub use ids::Ids;
 pub use job::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};
 pub use journal::{Addition, Delivered, Entry, Frame, Frames, Histories, History, Journal};
-pub use lease::Lease;
+pub use lease::{HeldLease, Lease};
 pub use log::Log;
 pub use objects::Objects;
 pub use parquet::{ParquetFile, write_parquet};
 pub use receipts::{Counts, Receipt, Receipts};
 pub use report::{Corrected, Period, Progress, Question, Reason, ReportAction, ReportBook, ReportJob, Run, StoredRows};
 pub use segment::{Body, Bound, Rows, Segment, batch_bytes, fingerprints};
+pub use taken::Taken;
 pub use token::{Role, Token};
 pub use trail::{Checkpoint, RunRef, Trail};
 

@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::s3::S3Prefix;
+use crate::store::S3Prefix;
 use crate::{Error, Result};
 
 /// A place from which the server reads.

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::allowed::Location;
-use super::local_fault;
+use super::download::download;
 use super::manifest::{Listed, Manifest, listings};
 use super::queue::Queue;
 use super::request::{Correction, split_stream};
 use super::ticket::Ticket;
 use super::uploads::sha256_in_name;
 use crate::decode::{Format, Origin, find_files};
+use crate::error::local_fault;
 use crate::{Error, Result};
 
 pub(super) struct Inputs {
@@ -101,9 +102,9 @@ impl Inputs {
             }
             Location::S3(prefix) => {
                 let copy = tempfile::tempdir_in(queue.engine.scratch()).map_err(local_fault)?;
-                let bucket = prefix.connect()?;
-                let download = ticket.unless_interrupted(bucket.download(copy.path()));
-                let folder = queue.engine.runtime().block_on(download)?;
+                let bucket = prefix.connect(queue.engine.runtime())?;
+                let copying = ticket.unless_interrupted(download(&bucket, copy.path()));
+                let folder = queue.engine.runtime().block_on(copying)?;
                 let shown = |text: &str| text.replace(copy.path().to_string_lossy().as_ref(), &prefix.bucket_url());
                 let found = local_files(queue, stream, &folder, shown)?;
                 self.downloads.push(copy);

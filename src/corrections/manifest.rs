@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use crate::decode::is_data;
 use crate::{Error, Result};
 
 pub(super) const MANIFEST: &str = "_manifest.json";
@@ -78,7 +79,7 @@ impl Manifest {
 
 /// Whether a name is neither data nor a manifest.
 pub(super) fn is_hidden(name: &str) -> bool {
-    name != MANIFEST && name.starts_with(['_', '.'])
+    name != MANIFEST && !is_data(name)
 }
 
 pub(super) fn read_manifest(path: &Path) -> Result<Vec<u8>> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::local_fault;
+use crate::error::local_fault;
 use crate::{Error, Result};
 
 const UNCLAIMED_FOR: Duration = Duration::from_secs(6 * 3600);

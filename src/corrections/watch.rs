@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use chrono::NaiveDate;
+use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
 
 use super::allowed::Location;
-use super::local_fault;
-use super::manifest::{MANIFEST, read_manifest};
+use super::manifest::{LARGEST_MANIFEST, MANIFEST, read_manifest};
 use super::queue::Queue;
 use super::request::{Correction, has_ended};
-use super::s3::{Connected, ask_s3};
-use super::taken::Taken;
+use crate::error::local_fault;
+use crate::store::{Bucket, Object, Taken};
 use crate::{Error, Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const LOOK_AT_S3_EVERY: Duration = Duration::from_secs(30);
 
 enum Place {
     Local(PathBuf),
-    S3(Connected),
+    S3(Bucket),
 }
 
 struct Watched {
@@ -46,11 +46,11 @@ impl Watcher {
         let watch = |location| {
             let place = match location {
                 Location::Local(folder) => Place::Local(folder),
-                Location::S3(prefix) => Place::S3(prefix.connect()?),
+                Location::S3(prefix) => Place::S3(prefix.connect(queue.engine.runtime())?),
             };
             Ok(Watched { place, due: Instant::now(), marks: HashMap::new(), fault: None })
         };
-        let taken = Taken::open(queue.engine.uploads(), "manifests-taken").map_err(local_fault)?;
+        let taken = queue.engine.taken("manifests-taken")?;
         Ok(Self { watched: locations.into_iter().map(watch).collect::<Result<_>>()?, taken })
     }
 
@@ -76,7 +76,7 @@ impl Watcher {
 impl Watched {
     fn look(&mut self, queue: &Queue, taken: &mut Taken) -> Result<()> {
         let dated = |(folder, mark): (String, String)| Some((day_of_folder(&folder)?, folder, mark));
-        let mut found: Vec<_> = self.place.manifests(queue)?.into_iter().filter_map(dated).collect();
+        let mut found: Vec<_> = self.place.manifests()?.into_iter().filter_map(dated).collect();
         found.sort();
         let mut outcome = Ok(());
         for (day, folder, mark) in found {
@@ -112,12 +112,12 @@ impl Place {
     fn name(&self) -> String {
         match self {
             Self::Local(folder) => folder.display().to_string(),
-            Self::S3(bucket) => bucket.prefix().to_string(),
+            Self::S3(bucket) => bucket.prefix.to_string(),
         }
     }
 
     /// Each folder that has a manifest, with a mark that changes when the manifest does.
-    fn manifests(&self, queue: &Queue) -> Result<Vec<(String, String)>> {
+    fn manifests(&self) -> Result<Vec<(String, String)>> {
         match self {
             Self::Local(folder) => {
                 let entries = fs::read_dir(folder).map_err(|error| Error::Input(error.to_string()))?;
@@ -129,14 +129,23 @@ impl Place {
                 };
                 Ok(entries.flatten().filter_map(marked).collect())
             }
-            Self::S3(bucket) => ask_s3(&queue.engine, bucket.manifests()),
+            Self::S3(bucket) => {
+                let marked = |object: Object| {
+                    let (folder, name) = object.relative.split_once('/')?;
+                    (name == MANIFEST && object.size <= LARGEST_MANIFEST).then(|| (folder.to_owned(), object.mark))
+                };
+                Ok(bucket.wait_for(bucket.objects())?.into_iter().filter_map(marked).collect())
+            }
         }
     }
 
     fn read_manifest(&self, queue: &Queue, folder: &str) -> Result<Vec<u8>> {
         match self {
             Self::Local(prefix) => read_manifest(&queue.allowed.resolve_local(&prefix.join(folder).join(MANIFEST))?),
-            Self::S3(bucket) => ask_s3(&queue.engine, bucket.read_manifest(folder)).map(Vec::from),
+            Self::S3(bucket) => {
+                let key = bucket.prefix.key.clone().join(folder).join(MANIFEST);
+                bucket.wait_for(async { bucket.read(key.as_ref()).await?.map_ok(Vec::from).try_concat().await })
+            }
         }
     }
 }

@@ -17,14 +17,11 @@ use super::core::{Core, everywhere};
 use super::retention;
 use crate::cluster::{Command, Expiry};
 use crate::error::local_fault;
-use crate::store::{Catalog, Checkpoint, Lease, Objects, RunRef, Trail};
-use crate::{Error, Result, parallel};
+use crate::store::{Catalog, Checkpoint, HeldLease, Objects, RunRef, Trail};
+use crate::{Error, Result};
 
 const HEAD_START: &str = "head-start.json";
 const POLL_EVERY: Duration = Duration::from_millis(100);
-/// The lease is written this often while it changes, and after so many turns in any case.
-const RENEW_EVERY: Duration = Duration::from_secs(1);
-const MOST_IDLE_TURNS: u32 = 30;
 
 #[derive(Serialize, Deserialize)]
 struct HeadStart {
@@ -35,8 +32,7 @@ struct HeadStart {
 
 pub struct Replica {
     cache: PathBuf,
-    /// `None` once it is released.
-    lease: Arc<Mutex<Option<Lease>>>,
+    held: Arc<HeldLease>,
     /// When the store last had no commit that readers here did not see.
     caught_up: Mutex<Instant>,
     follower: Mutex<Option<Follower>>,
@@ -57,22 +53,9 @@ impl Replica {
     pub fn announce(objects: &Objects, cache: &Path) -> Result<Self> {
         let (machine, folder) = (rustix::system::uname(), std::path::absolute(cache).map_err(local_fault)?);
         let name = format!("{}:{}", machine.nodename().to_string_lossy(), folder.display());
-        let mut written = Lease { name, needs: 0, epoch: 0 };
-        written.renew(objects)?;
-        let lease = Arc::new(Mutex::new(Some(written.clone())));
-        let (objects, wanted, mut idle_turns) = (objects.clone(), Arc::downgrade(&lease), 0);
-        parallel::spawn("lease", move || {
-            while let Some(lease) = wanted.upgrade().and_then(|lease| lease.lock().clone()) {
-                idle_turns += 1;
-                if (lease != written || idle_turns > MOST_IDLE_TURNS) && lease.renew(&objects).is_ok() {
-                    (written, idle_turns) = (lease, 0);
-                }
-                std::thread::sleep(RENEW_EVERY);
-            }
-        })?;
         Ok(Self {
             cache: folder,
-            lease,
+            held: HeldLease::take(objects, name)?,
             caught_up: Instant::now().into(),
             follower: Mutex::default(),
             is_promoted: false.into(),
@@ -163,11 +146,9 @@ impl Core {
                 return drop(self.give_up(&error));
             }
             follower.published.retain(|catalog| catalog.strong_count() > 0);
-            if let Some(lease) = &mut *replica.lease.lock() {
-                lease.epoch = follower.trail.catalog.epoch;
-                lease.needs =
-                    follower.published.iter().filter_map(Weak::upgrade).map(|held| held.epoch).min().unwrap_or(0);
-            }
+            let mut lease = replica.held.lease.lock();
+            lease.epoch = follower.trail.catalog.epoch;
+            lease.needs = follower.published.iter().filter_map(Weak::upgrade).map(|held| held.epoch).min().unwrap_or(0);
         }
     }
 
@@ -213,6 +194,6 @@ impl Core {
         let Some(mut follower) = replica.follower.lock().take() else { return Ok(()) };
         self.failure.check()?;
         self.save(replica, &mut follower)?;
-        replica.lease.lock().take().map_or(Ok(()), |lease| lease.release(&self.files.objects))
+        replica.held.release()
     }
 }

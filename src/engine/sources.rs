@@ -7,13 +7,16 @@ use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::Engine;
 use super::snapshot::Reading;
 use super::system::{Row, word};
 use super::write::Turn;
 use crate::Result;
+use crate::error::local_fault;
 use crate::parallel::Claim;
+use crate::store::Taken;
 
 /// How far a partition has been read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +82,13 @@ impl Engine {
         self.core().times_dropped(stream)
     }
 
+    /// A list of what this store has taken up from a watched place. With a store on S3 the list lies in the cache,
+    /// which may outlive the store, so each store has its own.
+    pub(crate) fn taken(&self, name: &str) -> Result<Taken> {
+        let store = xxh3_64(&self.core().seed.to_le_bytes());
+        Taken::open(self.uploads(), &format!("{name}.{store:016x}")).map_err(local_fault)
+    }
+
     /// A note as queries see it now.
     pub(crate) fn read_note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.core().applier.snapshot().catalog.note(name)
@@ -86,7 +96,7 @@ impl Engine {
 
     /// Waits for the sole right to read a note and then write it.
     pub(crate) fn claim_note(&self, name: &str) -> Claim<Turn> {
-        self.core().turns.claim(Turn::Note(xxhash_rust::xxh3::xxh3_128(name.as_bytes())))
+        self.core().turns.claim(Turn::Note(xxh3_128(name.as_bytes())))
     }
 
     /// The bytes that all sources together may fetch ahead.

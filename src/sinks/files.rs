@@ -4,7 +4,6 @@
 //! rows alone, so a batch that is done again makes only the files that are missing.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
@@ -30,7 +29,7 @@ pub struct FileSink {
     objects: Objects,
     zone: Zone,
     /// Keeps the names of two routes or stores apart.
-    history: u64,
+    history: String,
     label: String,
     /// How many times this batch has written what waited.
     part: usize,
@@ -41,11 +40,8 @@ pub struct FileSink {
 
 impl FileSink {
     pub fn open(settings: &FileSettings, zone: Tz, history: u64, runtime: &Handle) -> Result<Self> {
-        let objects = match settings.to.starts_with("s3://") {
-            true => Objects::in_bucket(&settings.to, runtime.clone())?,
-            false => Objects::in_folder(Path::new(&settings.to), runtime.clone())?,
-        };
-        objects.delete_unfinished("");
+        let (objects, history) = (Objects::open(&settings.to, runtime.clone())?, format!("{history:016x}"));
+        objects.delete_unfinished_if("", |name| name.contains(&history));
         let (settings, zone, waiting) = (settings.clone(), Zone::new(zone), BTreeMap::new());
         Ok(Self { settings, objects, zone, history, label: String::new(), part: 0, waiting, waiting_bytes: 0 })
     }
@@ -72,7 +68,7 @@ impl FileSink {
                 folder += &format!("/{}={}", key("hour"), start.format("%H"));
             }
             let extension = if self.settings.is_parquet { "parquet" } else { "jsonl" };
-            let name = format!("{folder}/{}-{:04}-{:016x}.{extension}", self.label, self.part, self.history);
+            let name = format!("{folder}/{}-{:04}-{}.{extension}", self.label, self.part, self.history);
             self.objects.create(&name, self.encode(&batches)?.into())?;
         }
         (self.part, self.waiting_bytes) = (self.part + 1, 0);

@@ -40,7 +40,7 @@ impl Attached for Current {
     fn check(&self, engine: &Engine, pipeline: &Pipeline) -> Result<()> {
         for stream in &pipeline.streams {
             stream.kafka.iter().try_for_each(|settings| kafka::check(engine, settings))?;
-            stream.watch.iter().try_for_each(|settings| watch::bucket(settings).map(drop))?;
+            stream.watch.iter().try_for_each(|settings| watch::bucket(engine, settings).map(drop))?;
         }
         Ok(())
     }

@@ -9,14 +9,15 @@ use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
+use futures::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Post;
-use crate::corrections::{Connected, S3Prefix, Taken, ask_s3};
 use crate::decode::{Format, Origin, find_files, is_data, partition};
-use crate::engine::{Once, SourceState};
+use crate::engine::{Engine, Once, SourceState};
 use crate::error::local_fault;
 use crate::pipeline::Watch;
+use crate::store::{Bucket, S3Prefix, Taken};
 use crate::{Error, Result};
 
 /// How programs name a file until it is whole.
@@ -31,7 +32,7 @@ const TRY_AGAIN: Duration = Duration::from_secs(300);
 pub(super) struct Watcher {
     post: Post,
     settings: Watch,
-    bucket: Option<Connected>,
+    bucket: Option<Bucket>,
     loaded: Taken,
     /// The files that have not been loaded, by their lines in that list.
     waiting: HashMap<String, Waiting>,
@@ -59,15 +60,15 @@ impl Seen {
 }
 
 /// The bucket that is watched, unless it is a folder.
-pub(super) fn bucket(settings: &Watch) -> Result<Option<Connected>> {
-    settings.path.contains("://").then(|| S3Prefix::parse(&settings.path)?.connect()).transpose()
+pub(super) fn bucket(engine: &Engine, settings: &Watch) -> Result<Option<Bucket>> {
+    settings.path.contains("://").then(|| S3Prefix::parse(&settings.path)?.connect(engine.runtime())).transpose()
 }
 
 impl Watcher {
     pub fn new(post: Post, settings: &Watch) -> Result<Self> {
-        let bucket = bucket(settings)?;
+        let bucket = bucket(&post.engine, settings)?;
         let list = format!("files-loaded-{}.{}", post.report.lock().stream, post.engine.times_dropped(post.stream));
-        let loaded = Taken::open(post.engine.uploads(), &list).map_err(local_fault)?;
+        let loaded = post.engine.taken(&list)?;
         Ok(Self { post, settings: settings.clone(), bucket, loaded, waiting: HashMap::new() })
     }
 
@@ -118,7 +119,7 @@ impl Watcher {
 
     fn list(&self) -> Result<Vec<Seen>> {
         if let Some(bucket) = &self.bucket {
-            let objects = ask_s3(&self.post.engine, bucket.objects())?.into_iter();
+            let objects = bucket.wait_for(bucket.objects())?.into_iter();
             let data = objects.filter(|object| object.relative.split('/').all(is_data));
             let seen =
                 data.map(|one| Seen { partition: partition(&one.key), name: one.key, size: one.size, mark: one.mark });
@@ -142,8 +143,8 @@ impl Watcher {
     fn load_if_whole(&self, file: &Seen, unchanged: Duration) -> Result<bool> {
         let engine = &self.post.engine;
         let (name, input): (_, Box<dyn Read>) = if let Some(bucket) = &self.bucket {
-            let pieces = StreamReader::new(ask_s3(engine, bucket.read(&file.name))?);
-            let name = format!("{}/{}", bucket.prefix().bucket_url(), file.name);
+            let pieces = StreamReader::new(bucket.wait_for(bucket.read(&file.name))?.map_err(std::io::Error::other));
+            let name = format!("{}/{}", bucket.prefix.bucket_url(), file.name);
             (name, Box::new(SyncIoBridge::new_with_handle(pieces, engine.runtime().clone())))
         } else {
             let opened = self.open_if_whole(file, unchanged);

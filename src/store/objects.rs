@@ -3,18 +3,17 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Handle;
 
+use super::S3Prefix;
 use super::folders::{self, DurableFolders};
 use crate::{Error, Result, parallel};
 
@@ -33,11 +32,12 @@ pub struct Objects {
 impl Objects {
     /// Opens a folder or an `s3://` URL.
     pub fn open(place: &str, runtime: Handle) -> Result<Self> {
-        match place.split_once("://") {
-            None => Self::in_folder(place.as_ref(), runtime),
-            Some(("s3", _)) => Self::in_bucket(place, runtime),
-            Some(_) => Err(Error::Input(format!("cannot use {place}: a store is a folder or an s3://BUCKET/PREFIX"))),
+        if !place.contains("://") {
+            return Self::in_folder(place.as_ref(), runtime);
         }
+        let prefix = S3Prefix::parse(place)?;
+        let store = Arc::new(PrefixStore::new(prefix.client()?, prefix.key));
+        Ok(Self { store, runtime, folder: place.into(), is_folder: false, durable: Arc::default() })
     }
 
     /// Opens a folder, making it if need be. Whatever is put there is synced before the call returns.
@@ -52,20 +52,6 @@ impl Objects {
             is_folder: true,
             durable: Arc::default(),
         })
-    }
-
-    /// Opens an `s3://BUCKET/PREFIX`. Credentials, region and endpoint come from the environment.
-    pub fn in_bucket(url: &str, runtime: Handle) -> Result<Self> {
-        let cannot = |error: &dyn std::fmt::Display| Error::Input(format!("cannot use {url}: {error}"));
-        let place = url.trim_start_matches("s3://");
-        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        // By default a request is repeated for minutes, while every write waits behind it.
-        let backoff = BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() };
-        let retry = RetryConfig { backoff, max_retries: 4, retry_timeout: Duration::from_secs(10) };
-        let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-        let store = store.build().map_err(|error| cannot(&error))?;
-        let store = PrefixStore::new(store, Path::parse(prefix).map_err(|error| cannot(&error))?);
-        Ok(Self { store: Arc::new(store), runtime, folder: url.into(), is_folder: false, durable: Arc::default() })
     }
 
     /// An object as the operator would look for it.
@@ -221,13 +207,17 @@ impl Objects {
 
     /// Deletes what puts left behind in a folder when their process died. Listings do not show those.
     pub fn delete_unfinished(&self, folder: &str) {
-        let is_unfinished = |name: &str| name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
-        for entry in
-            walkdir::WalkDir::new(self.folder.join(folder)).into_iter().take_while(|_| self.is_folder).flatten()
-        {
-            if entry.file_name().to_str().is_some_and(is_unfinished) {
-                _ = std::fs::remove_file(entry.path());
-            }
+        self.delete_unfinished_if(folder, |_| true);
+    }
+
+    /// The same where others keep files too: only for the objects whose names pass `is_ours`.
+    pub fn delete_unfinished_if(&self, folder: &str, is_ours: impl Fn(&str) -> bool) {
+        let is_unfinished = |name: &str| {
+            name.rsplit_once('#').is_some_and(|(name, count)| count.parse::<u32>().is_ok() && is_ours(name))
+        };
+        let entries = walkdir::WalkDir::new(self.folder.join(folder)).into_iter().take_while(|_| self.is_folder);
+        for entry in entries.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_unfinished)) {
+            _ = std::fs::remove_file(entry.path());
         }
     }
 }

@@ -80,7 +80,7 @@ impl Trail {
         let mut trail =
             Self { files: Arc::clone(files), checkpoint, checkpoint_file, records: Vec::new(), oldest, catalog };
         while trail.catalog.epoch < last {
-            let records = trail.fetch(AT_ONCE.min(last - trail.catalog.epoch))?;
+            let records = trail.fetch(1..=AT_ONCE.min(last - trail.catalog.epoch))?;
             if records.is_empty() {
                 return Err(objects.damaged(&name(trail.catalog.epoch + 1), "is missing"));
             }
@@ -89,9 +89,9 @@ impl Trail {
         Ok(trail)
     }
 
-    /// Up to `count` of the next records.
-    fn fetch(&self, count: u64) -> Result<Vec<Record>> {
-        let (objects, names) = (&self.files.objects, (1..=count).map(|ahead| name(self.catalog.epoch + ahead)));
+    /// The records that are so far `ahead`, up to the first that is not there.
+    fn fetch(&self, ahead: RangeInclusive<u64>) -> Result<Vec<Record>> {
+        let (objects, names) = (&self.files.objects, ahead.map(|ahead| name(self.catalog.epoch + ahead)));
         let found = names.clone().zip(objects.find_all(names.collect())?);
         found.map_while(|(name, bytes)| Some(Record::decode(objects, &name, &bytes?))).collect()
     }
@@ -110,9 +110,9 @@ impl Trail {
     /// Reads some more commits, and says whether there were any. One that names a new checkpoint is read alone,
     /// since rows may expire with it.
     pub fn advance(&mut self) -> Result<bool> {
-        let mut records = self.fetch(1)?;
+        let mut records = self.fetch(1..=1)?;
         if !records.is_empty() {
-            records = self.fetch(AT_ONCE)?;
+            records.extend(self.fetch(2..=AT_ONCE)?);
         }
         // Once the checkpoint is deleted, the records after it may be gone, or made again by a stale writer.
         if self.files.objects.size(&self.checkpoint_file.name)?.is_none() {

@@ -35,15 +35,17 @@ fn expect_orders(server: &Trueup, count: u64) {
     assert_eq!(all, json!([[count, count * (count + 1) / 2]]));
 }
 
-/// Waits until the server's one source is in this state, and returns its error.
+/// Waits until the server's one source is in this state, with an error that has these parts, and returns that error.
+/// On a busy machine a time-out may come first.
 #[track_caller]
-fn expect_state(server: &Trueup, state: &str) -> String {
-    let mut rows = json!([]);
-    eventually(state, || {
-        rows = server.rows("select state, error from system.sources");
-        rows[0][0] == state
+fn expect_state(server: &Trueup, state: &str, parts: &[&str]) -> String {
+    let mut error = String::new();
+    eventually(&format!("the state {state} with {parts:?}"), || {
+        let rows = server.rows("select state, error from system.sources");
+        error = rows[0][1].as_str().unwrap_or_default().to_owned();
+        rows[0][0] == state && parts.iter().all(|part| error.to_lowercase().contains(part))
     });
-    rows[0][1].as_str().unwrap_or_default().to_owned()
+    error
 }
 
 /// A broker for as long as any test uses it, since one takes seconds to start.

@@ -65,6 +65,8 @@ fn bad_input_fails_at_the_first_attempt_and_the_queue_goes_on() {
 fn daily_work_goes_ahead_of_a_backfill_which_can_be_cancelled_between_days() {
     let server = shop(&[]);
     server.write("orders.jsonl", cleaned_orders());
+    // However slow this test is, the backfill cannot end: a file is where its last day's folder must go.
+    server.write(server.data().join("rows/orders/2024-10-26").to_str().unwrap(), "");
     let (running, waiting) = (start_backfill(&server, BACKFILL_DAYS), start_backfill(&server, 1));
     eventually("the backfill's first day", || server.count(BACKFILLED) > 0);
     server.run(CORRECT, &["orders.jsonl"]);

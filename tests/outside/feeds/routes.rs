@@ -88,6 +88,8 @@ fn a_batch_that_was_half_written_is_completed() {
     let route = "[route.all]\nfrom = 'orders'\nfiles = { to = 'out', format = 'json', every = '0s' }";
     let mut server = Trueup::new(&format!("{}{route}", shop::PIPELINE));
     server.write("out/day=2025-01-11", "in the way");
+    // Named as an unfinished file is, but someone else's.
+    server.write("out/invoice#1", "");
     server.start(&[]).must();
     server.post("orders", &[order(10, "a", 1), order(11, "a", 2)]);
     eventually("the route to fail", || server.client().get("/v1/feeds").must().contains("day=2025-01-11"));
@@ -97,6 +99,7 @@ fn a_batch_that_was_half_written_is_completed() {
     server.restart().must();
     let cents: Vec<_> = delivered(&server, "out").iter().map(|row| row["cents"].clone()).collect();
     assert_eq!(cents, [1, 2, 3]);
+    assert!(server.path("out/invoice#1").exists());
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn framed_values_are_read_by_the_registrys_schemas() {
     server.set_env("REGISTRY_PASSWORD", "open");
     server.set_env("NO_PROXY", "127.0.0.1");
     server.start(&[]).must();
-    assert_mentions(&expect_state(&server, "retrying"), &["schema registry", "503"]);
+    expect_state(&server, "retrying", &["schema registry", "503"]);
     assert_eq!(server.count("system.rejected"), 0, "an outage of the registry rejected messages");
 
     is_up.store(true, Ordering::Relaxed);

@@ -25,7 +25,7 @@ fn expect_offsets(server: &Trueup, offsets: &[u64]) {
 fn a_topic_is_read_once_whatever_it_holds() {
     let Some(broker) = shared_broker() else { return };
     let mut server = Trueup::serve(&shop_on(&broker, "mixed", "group = 'watchers', readers = 2"), &[]);
-    assert_mentions(&expect_state(&server, "retrying"), &["mixed", "unknown topic"]);
+    expect_state(&server, "retrying", &["mixed", "unknown topic"]);
     broker.create_topic("mixed", 3).must();
 
     for (first, codec) in (1..).step_by(100).zip(["none", "gzip", "snappy", "lz4", "zstd"]) {
@@ -104,7 +104,7 @@ fn lost_offsets_stop_the_source_until_an_operator_resumes_it() {
     produce(&broker, "lossy", 1, &(orders(900..=904) + &orders(11..=20)));
     broker.delete_before("lossy", 0, 15).must();
     server.restart().must();
-    assert_mentions(&expect_state(&server, "stopped"), &["offsets 10 to 14 of partition 0", "sources resume orders"]);
+    expect_state(&server, "stopped", &["offsets 10 to 14 of partition 0", "sources resume orders"]);
     expect_orders(&server, 10);
     assert_mentions(&server.run("sources resume orders --from earliest", &[]).to_string(), &["goes on at 15"]);
     expect_orders(&server, 20);
@@ -118,12 +118,12 @@ fn lost_offsets_stop_the_source_until_an_operator_resumes_it() {
     server.kill();
     remake(&orders(21..=60));
     server.restart().must();
-    assert_mentions(&expect_state(&server, "stopped"), &["made again", "from offset 25", "0 up to 40"]);
+    expect_state(&server, "stopped", &["made again", "from offset 25", "0 up to 40"]);
     server.run("sources resume orders --from earliest", &[]);
     expect_orders(&server, 60);
 
     remake(&orders(900..=999));
-    assert_mentions(&expect_state(&server, "stopped"), &["made again", "from offset 40"]);
+    expect_state(&server, "stopped", &["made again", "from offset 40"]);
     server.run("sources resume orders --from latest", &[]);
     produce(&broker, "lossy", 1, &orders(61..=70));
     expect_orders(&server, 70);
@@ -159,18 +159,17 @@ fn a_password_comes_from_the_environment_and_goes_nowhere_else() {
     assert_mentions(&server.start(&[]).unwrap_err().to_string(), &["SHOP_PASSWORD"]);
     server.set_env("SHOP_PASSWORD", "a-wrong-one");
     server.restart().must();
-    let error = expect_state(&server, "retrying");
-    assert_mentions(&error, &["authentication"]);
+    let error = expect_state(&server, "retrying", &["authentication"]);
     server.set_env("SHOP_PASSWORD", KafkaBroker::PASSWORD);
     server.restart().must();
     expect_orders(&server, 5);
 
     broker.kill();
-    assert_mentions(&expect_state(&server, "retrying"), &["guarded"]);
+    expect_state(&server, "retrying", &["guarded"]);
     broker.restart().must();
     produce(&broker, "guarded", 1, &orders(6..=10));
     expect_orders(&server, 10);
-    expect_state(&server, "running");
+    expect_state(&server, "running", &[]);
 
     broker.kill();
     assert!(server.terminate().must().success());

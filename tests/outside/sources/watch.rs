@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{expect_orders, expect_state, orders, shop_with};
 use crate::shop::at;
-use crate::support::{Must, Trueup, assert_mentions, eventually, s3_server};
+use crate::support::{Must, Trueup, eventually, s3_server};
 
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -14,7 +14,7 @@ fn gzip(text: &str) -> Vec<u8> {
 #[test]
 fn files_are_loaded_once_they_are_whole() {
     let mut server = Trueup::serve(&shop_with("watch = { path = 'in', every = '50ms', quiet = '1s' }"), &[]);
-    assert_mentions(&expect_state(&server, "retrying"), &["cannot read in"]);
+    expect_state(&server, "retrying", &["cannot read in"]);
 
     // Its writer has stalled within a number. It is older than the others, which are loaded while it waits.
     let cells = format!("ts,cents\n{},1", at(1, "12:00"));
@@ -25,7 +25,7 @@ fn files_are_loaded_once_they_are_whole() {
     server.write("in/c.jsonl.gz", &gzip(&orders(6..=9))[..40]);
     eventually("the whole file", || server.count("orders") > 0);
     server.write("in/a.csv", cells + "0\n");
-    eventually("the fault", || expect_state(&server, "retrying").contains("c.jsonl.gz"));
+    expect_state(&server, "retrying", &["c.jsonl.gz"]);
     server.write("in/c.jsonl.gz", gzip(&orders(6..=9)));
     expect_orders(&server, 10);
 
@@ -53,4 +53,11 @@ fn objects_are_loaded_as_they_appear() {
     expect_orders(&server, 6);
     assert_eq!(server.value("select visit from orders where cents = 6"), "w");
     assert_eq!(server.count("system.rejected"), 0);
+
+    // What one store has loaded is new to the next, though they share a cache.
+    for store in ["s3://exports/first", "s3://exports/second"] {
+        server.set_data(store.as_ref());
+        server.start(&["--cache", "shared"]).must();
+        expect_orders(&server, 6);
+    }
 }
