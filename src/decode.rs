@@ -38,9 +38,11 @@ pub use avro::AvroSchema;
 pub use fields::Fields;
 pub use files::{Found, classify, find_files, is_data, partition, undated};
 pub use format::Format;
+pub use layout::{NULL_FOLDER, path_of};
 pub use messages::{MessageDecoder, Messages};
 pub use reader::{Block, Reader, Sample};
-pub(crate) use {layout::NULL_FOLDER, layout::path_of, refill::Fill, refill::Refill, time::TimeRule};
+pub use refill::{Fill, Refill};
+pub use time::{PLAUSIBLE_SECONDS, TimeRule};
 
 use crate::error::Result;
 use crate::pipeline::{Pipeline, Stream};

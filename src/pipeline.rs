@@ -16,8 +16,10 @@ mod session;
 mod setting;
 mod source;
 mod stream;
+mod tables;
 #[cfg(test)]
 pub(crate) mod tests;
+mod value;
 
 use std::fmt;
 use std::io::Read;
@@ -29,9 +31,9 @@ use chrono_tz::Tz;
 
 pub use access::{Limits, Tenant};
 pub use difference::Difference;
-pub use dimension::{Dimension, Fetch, web_address};
-pub use kafka::{Kafka, Value};
-pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Followed, Outlet, ROUTE_COLUMNS};
+pub use dimension::{Dimension, Fetch};
+pub use kafka::Kafka;
+pub use outlet::{Destination, FEED_COLUMNS, FileSettings, Outlet, ROUTE_COLUMNS};
 pub use report::{KEEP_SECONDS, LONGEST_KEEP_SECONDS, Recipient, ReportQuery, ScheduledReport, with_days};
 pub use rollup::{
     Combine, Contribution, Feed, Finisher, Input, Joins, Keyed, Lane, Metric, OfValues, Rollup, RollupSource,
@@ -39,6 +41,8 @@ pub use rollup::{
 pub use session::{EventColumn, Origin};
 pub use setting::parse_duration;
 pub use source::{Avro, KafkaSource, Watch};
+pub use tables::Followed;
+pub use value::{Value, web_address};
 
 use crate::error::{Error, Result};
 use crate::sql::{Dialect, unknown};
@@ -118,6 +122,7 @@ pub struct Stream {
     pub id: Vec<usize>,
     pub repeats_within: Option<i64>,
     pub unnest: Option<String>,
+    pub filter_sql: Option<String>,
     /// `where`, over `schema`.
     pub filter: Option<crate::sql::Expression>,
     pub csv: CsvOptions,

@@ -32,6 +32,13 @@ pub enum Fill {
     Computed,
 }
 
+impl Fill {
+    /// Whether `column` has the values that it had under the same name in `old`.
+    pub fn is_as_it_was(self, old: &Stream, column: &Column) -> bool {
+        matches!(self, Self::Same(was) if old.columns[was].name == column.name)
+    }
+}
+
 pub struct Refill {
     old: (Arc<Pipeline>, usize),
     layout: Layout,
@@ -67,7 +74,7 @@ fn fills(old: &Stream, new: &Stream) -> Vec<Fill> {
     }
     for (at, column) in others() {
         let Some(expression) = &column.computed else { continue };
-        let is_as_it_was = |input: &usize| matches!(fills[*input], Fill::Same(was) if old.columns[was].name == new.columns[*input].name);
+        let is_as_it_was = |input: &usize| fills[*input].is_as_it_was(old, &new.columns[*input]);
         let same = old.columns.iter().position(|was| was.sql == column.sql && was.kind == column.kind);
         fills[at] = same.filter(|_| expression.columns().iter().all(is_as_it_was)).map_or(Fill::Computed, Fill::Same);
     }

@@ -12,7 +12,7 @@ use super::number::Number;
 pub const VALID_MICROS: Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
 
 /// The years 1990 to 2100: narrow enough that a number is in them in one unit at most.
-const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..4_133_980_800;
+pub const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..4_133_980_800;
 
 /// How one column reads times.
 #[derive(Debug)]

@@ -6,8 +6,9 @@ use chrono_tz::Tz;
 use super::names::{is_id, is_time};
 use super::observed::Field;
 use super::{Column, Table};
-use crate::decode::TimeRule;
+use crate::decode::{PLAUSIBLE_SECONDS, TimeRule};
 use crate::pipeline::ColumnType::{self, Bool, Decimal, Float, Int, Text, Timestamp};
+use crate::sql::SECOND;
 
 /// Tried on times that need a `format`.
 const FORMATS: [&str; 26] = [
@@ -38,8 +39,6 @@ const FORMATS: [&str; 26] = [
     "%m-%d-%Y %H:%M:%S%.f",
     "%Y-%m-%d %I:%M:%S %p",
 ];
-/// The years 1990 to 2100, in microseconds.
-const PLAUSIBLE: std::ops::Range<i64> = 631_152_000_000_000..4_133_980_800_000_000;
 /// So many digits that fit a format are a time whatever their name.
 const TELLING_DIGITS: usize = 14;
 /// A time may be broken in one row of so many; `check` then shows those rows.
@@ -88,7 +87,8 @@ fn time_formats(field: &Field, may_be_time: bool, misfits: usize) -> Option<Vec<
         let is_time = |text: &&str| {
             // chrono takes one digit where two belong, and so would read epoch numbers as dates.
             let is_short = format.is_some_and(|format| is_number(text) && text.len() != digits_of(format));
-            !is_short && rule.parse(text).is_ok_and(|time| format.is_none() || PLAUSIBLE.contains(&time))
+            !is_short
+                && rule.parse(text).is_ok_and(|time| format.is_none() || PLAUSIBLE_SECONDS.contains(&(time / SECOND)))
         };
         trimmed(field).filter(|text| !is_time(text)).nth(misfits).is_none()
     };

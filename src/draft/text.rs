@@ -8,6 +8,7 @@ use super::keys::Session;
 use super::names::{is_amount, is_id, singular};
 use super::{Column, Table};
 use crate::pipeline::ColumnType;
+use crate::sql::quote_name;
 
 /// The starter rollup groups by this many columns besides the day, each with at most so many values.
 const GROUPS: usize = 3;
@@ -152,7 +153,7 @@ fn identifier(name: &str) -> String {
     let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
         && !name.starts_with(|c: char| c.is_ascii_digit())
         && !ALL_KEYWORDS.contains(&name.to_ascii_uppercase().as_str());
-    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    if is_plain { name.to_owned() } else { quote_name(name) }
 }
 
 fn key(name: &str) -> String {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use chrono_tz::Tz;
 
-use super::kafka::Value;
 use super::setting::{Checked, Setting, Table};
 use super::stream::{self, Formulas};
+use super::value::{Value, address, web_request};
 use super::{ColumnType, Pipeline, Stream};
 use crate::postgres::Postgres;
 use crate::sql::unknown;
@@ -15,8 +15,6 @@ use crate::{Error, Result};
 
 const KEYS: [&str; 9] = ["key", "columns", "csv", "url", "headers", "postgres", "query", "every", "delete_missing"];
 const DEFAULT_EVERY: Duration = Duration::from_secs(300);
-/// Headers whose names hold one of these are secrets.
-const SECRET_WORDS: [&str; 5] = ["auth", "cookie", "key", "secret", "token"];
 
 #[derive(Debug)]
 pub struct Dimension {
@@ -80,14 +78,10 @@ pub(super) fn declare<'a>(setting: &Setting<'a>, zone: Tz) -> Checked<(Dimension
             key.fault(format!("the float `{}` cannot be a key: declare it as int, decimal or text", float.name))
         );
     }
-    let every = |setting: &Setting| match setting.duration()? {
-        0 => Err(setting.fault("`every` must be more than zero")),
-        micros => Ok(Duration::from_micros(micros.unsigned_abs())),
-    };
     let dimension = Dimension {
         rows,
         fetch: fetch(&table)?,
-        every: table.optional("every", every)?.unwrap_or(DEFAULT_EVERY),
+        every: table.optional("every", Setting::pause)?.unwrap_or(DEFAULT_EVERY),
         delete_missing: table.optional("delete_missing", Setting::flag)?.unwrap_or(false),
     };
     Ok((dimension, formulas))
@@ -103,39 +97,14 @@ fn fetch(table: &Table) -> Checked<Option<Fetch>> {
         (None, None) => None,
         (Some(_), Some(second)) => return Err(second.fault("a dimension has one source: remove `url` or `postgres`")),
         (Some(url), None) => {
-            let headers = table.optional("headers", Setting::entries)?.unwrap_or_default();
-            let headers = headers.iter().map(header).collect::<Checked<_>>()?;
-            Some(Fetch::Url { url: address(url, |text| Ok(web_address(text)?.password().is_some()))?, headers })
+            let (url, headers) = web_request(url, table)?;
+            Some(Fetch::Url { url, headers })
         }
         (None, Some(url)) => Some(Fetch::Postgres {
             url: address(url, |text| Ok(Postgres::parse(text)?.has_password()))?,
             query: table.require("query")?.text()?.to_owned(),
         }),
     })
-}
-
-/// The error does not show the text, which may hold a secret.
-pub fn web_address(text: &str) -> Result<url::Url> {
-    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| {
-        Error::Pipeline("`url` must begin with http:// or https://; load a file with `trueup load`".into())
-    })
-}
-
-pub(super) fn address(setting: &Setting, has_password: impl Fn(&str) -> Result<bool>) -> Checked<Value> {
-    match Value::read(setting)? {
-        Value::Written(text) if has_password(&text).map_err(|error| setting.secret_fault(error.to_string()))? => {
-            Value::read_secret(setting)
-        }
-        value => Ok(value),
-    }
-}
-
-pub(super) fn header(setting: &Setting) -> Checked<(String, Value)> {
-    let name = reqwest::header::HeaderName::try_from(setting.name)
-        .map_err(|_| setting.fault(format!("{:?} cannot name a header", setting.name)))?;
-    let is_secret = SECRET_WORDS.iter().any(|word| name.as_str().contains(word));
-    Ok((name.to_string(), if is_secret { Value::read_secret(setting)? } else { Value::read(setting)? }))
 }
 
 #[cfg(test)]

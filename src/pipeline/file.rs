@@ -9,7 +9,7 @@ use super::{Pipeline, Session, dimension, outlet, rollup, session, stream};
 use crate::sql::{Dialect, unknown};
 
 pub const MAX_BYTES: usize = 1 << 20;
-/// Of streams, of sessions and of rollups, each.
+/// Of each kind.
 const MAX_TABLES: usize = 200;
 const MAX_NAME_BYTES: usize = 64;
 
@@ -107,7 +107,7 @@ pub fn check_name(setting: &Setting, kind: &str) -> Checked<()> {
     if !is_plain || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || name.len() > MAX_NAME_BYTES {
         return Err(setting.fault(format!(
             "{name:?} cannot name a {kind}: use up to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`, \
-                     beginning with a letter or digit"
+             beginning with a letter or digit"
         )));
     }
     Ok(())

@@ -6,47 +6,13 @@ use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 
 use super::setting::{Checked, Setting, Table};
+use super::value::Value;
 use crate::{Error, Result};
 
 /// Properties whose names hold one of these are secrets, and the pipeline file is stored and shown.
 const SECRET_WORDS: [&str; 5] = ["password", "passphrase", "secret", "key.pem", "oauthbearer.config"];
 /// These make librdkafka run or load other code.
 const FORBIDDEN: [&str; 3] = ["plugin.library.paths", "ssl.engine.location", "sasl.kerberos.kinit.cmd"];
-
-/// A text that is written in the file, or as `{ env = "NAME" }`. The variable is read each time it is needed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Value {
-    Written(String),
-    Variable(String),
-}
-
-impl Value {
-    pub(super) fn read(setting: &Setting) -> Checked<Self> {
-        Ok(match setting.is_table() {
-            true => Self::Variable(setting.table(&["env"])?.require("env")?.text()?.to_owned()),
-            false => Self::Written(setting.scalar()?),
-        })
-    }
-
-    pub(super) fn read_secret(setting: &Setting) -> Checked<Self> {
-        match Self::read(setting)? {
-            Self::Written(_) => Err(setting.secret_fault(format!(
-                "`{}` is a secret, and this file is stored and shown: write {{ env = \"VARIABLE\" }} in its place",
-                setting.name
-            ))),
-            variable => Ok(variable),
-        }
-    }
-
-    pub fn get(&self) -> Result<String> {
-        match self {
-            Self::Written(text) => Ok(text.clone()),
-            Self::Variable(name) => std::env::var(name).map_err(|_| {
-                Error::Pipeline(format!("the pipeline needs the environment variable {name}: set it for the server"))
-            }),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kafka {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 
 use super::setting::{Checked, Setting, Table};
 use super::stream::column_list;
-use super::{Kafka, Pipeline, Session};
+use super::{Followed, Kafka, Pipeline};
 use crate::sql::{DAY, Expression, SECOND, unknown};
 use crate::{Error, Result};
 
@@ -20,15 +20,6 @@ const UNDECLARED_RETENTION: i64 = 15 * 60 * SECOND;
 const DEFAULT_EVERY: i64 = 60 * SECOND;
 /// The properties on which exactly once rests.
 const FIXED_PROPERTIES: [&str; 4] = ["enable.idempotence", "acks", "isolation.level", "enable.auto.commit"];
-
-/// A table whose changes can be followed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Followed {
-    Stream(usize),
-    Events(usize),
-    Sessions(usize),
-    Rollup(usize),
-}
 
 /// A feed or a route.
 #[derive(Debug)]
@@ -71,15 +62,6 @@ pub struct FileSettings {
 }
 
 impl Pipeline {
-    pub(super) fn followed_tables(&self) -> Vec<(String, Followed)> {
-        let streams = self.streams.iter().enumerate().map(|(at, stream)| (stream.name.clone(), Followed::Stream(at)));
-        let sessions = self.sessions.iter().enumerate().flat_map(|(at, session)| {
-            [(session.events_table(), Followed::Events(at)), (session.sessions_table(), Followed::Sessions(at))]
-        });
-        let rollups = self.rollups.iter().enumerate().map(|(at, rollup)| (rollup.name.clone(), Followed::Rollup(at)));
-        streams.chain(sessions).chain(rollups).collect()
-    }
-
     fn followed(&self, name: &str) -> Result<Followed, String> {
         if self.dimension(name).is_ok() {
             return Err(format!("`{name}` is a dimension, which cannot be followed: follow a rollup that joins it"));
@@ -87,28 +69,6 @@ impl Pipeline {
         let tables = self.followed_tables();
         let found = tables.iter().find(|(other, _)| other == name).map(|(_, table)| *table);
         found.ok_or_else(|| unknown("table", name, tables.iter().map(|(name, _)| name.as_str())))
-    }
-
-    /// A table's columns, as queries see them.
-    pub(crate) fn schema_of(&self, table: Followed) -> SchemaRef {
-        let field = |name: &str, kind: &DataType| Field::new(name, kind.clone(), true);
-        let fields: Vec<Field> = match table {
-            Followed::Stream(stream) => return Arc::clone(&self.streams[stream].schema),
-            Followed::Rollup(rollup) => return Arc::clone(&self.rollups[rollup].schema),
-            Followed::Events(session) => {
-                self.sessions[session].events.iter().map(|column| field(&column.name, &column.data_type)).collect()
-            }
-            Followed::Sessions(session) => {
-                let (members, time) = (&self.sessions[session].members, self.dialect.time_type());
-                let root = &self.streams[members[0].stream];
-                let own = root.untimed_columns().map(|(index, _)| root.schema.field(index).clone());
-                let tallies = members[1..].iter().map(|member| &self.streams[member.stream]).flat_map(|follower| {
-                    [field(&follower.name, &DataType::Int64), field(&Session::first_time_column(follower), time)]
-                });
-                [field("session_time", time)].into_iter().chain(own).chain(tallies).collect()
-            }
-        };
-        Arc::new(Schema::new(fields))
     }
 
     /// The feed of a table, for when the file does not declare it.

@@ -13,10 +13,9 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use serde_json::{Map, Value as Json};
 
-use super::dimension::{address, header, web_address};
-use super::kafka::Value;
 use super::outlet::place;
 use super::setting::{Checked, Setting, Table};
+use super::value::{Value, web_request};
 use super::{Followed, Pipeline};
 use crate::sql::unknown;
 
@@ -179,14 +178,6 @@ fn read_request(
 }
 
 impl Pipeline {
-    /// Each table's name, the table unless it is a dimension, and its columns.
-    pub(crate) fn all_tables(&self) -> Vec<(String, Option<Followed>, SchemaRef)> {
-        let followed =
-            self.followed_tables().into_iter().map(|(name, table)| (name, Some(table), self.schema_of(table)));
-        let dimensions = self.dimensions.iter().map(|one| (one.name().to_owned(), None, Arc::clone(one.schema())));
-        followed.chain(dimensions).collect()
-    }
-
     fn report_table(&self, name: &str) -> Result<(Option<Followed>, SchemaRef), String> {
         let tables = self.all_tables();
         let found = tables.iter().find(|table| table.0 == name).map(|(_, table, schema)| (*table, Arc::clone(schema)));
@@ -230,9 +221,8 @@ fn recipient(table: &Table) -> Checked<Recipient> {
         (Some(to), None, None) => place(to).map(Recipient::Files),
         (Some(_), None, Some(headers)) => Err(headers.fault("`headers` needs `webhook`")),
         (None, Some(url), _) => {
-            let headers = table.optional("headers", Setting::entries)?.unwrap_or_default();
-            let url = address(url, |text| Ok(web_address(text)?.password().is_some()))?;
-            Ok(Recipient::Webhook { url, headers: headers.iter().map(header).collect::<Checked<_>>()? })
+            let (url, headers) = web_request(url, table)?;
+            Ok(Recipient::Webhook { url, headers })
         }
         _ => Err(table.owner.fault("a report needs one of `to`, a folder or an s3:// prefix, and `webhook`, a URL")),
     }

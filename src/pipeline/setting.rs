@@ -1,6 +1,7 @@
 //! Values of the TOML file that know their place in it, so that every error can show its line.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use datafusion::error::DataFusionError;
 use toml::de::{DeTable, DeValue};
@@ -192,6 +193,14 @@ impl<'a> Setting<'a> {
             DeValue::Datetime(time) => time.to_string().into(),
             DeValue::Array(_) => self.list().iter().map(Self::json).collect(),
             DeValue::Table(_) => self.entries().into_iter().flatten().map(|entry| (entry.name, entry.json())).collect(),
+        }
+    }
+
+    /// A duration that is not zero.
+    pub fn pause(&self) -> Checked<Duration> {
+        match self.duration()? {
+            0 => Err(self.fault(format!("`{}` must be more than zero", self.name))),
+            micros => Ok(Duration::from_micros(micros.unsigned_abs())),
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::kafka::{Kafka, Value};
+use super::kafka::Kafka;
 use super::setting::{Checked, Setting};
+use super::value::{Value, web_address};
 
 const MOST_READERS: usize = 64;
 
@@ -80,10 +81,12 @@ fn avro(setting: &Setting) -> Checked<Avro> {
             None => Err(setting.fault("`avro` takes either `registry`, a URL, or `schema`, a file")),
         };
     };
-    let url = url::Url::parse(registry.text()?).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| registry.fault("`registry` must be a URL that begins with http:// or https://"))?;
+    let url = web_address(registry.text()?)
+        .map_err(|_| registry.secret_fault("`registry` must be a URL that begins with http:// or https://"))?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(registry.fault("take the login out of the URL, and write `user` and `password = { env = \"…\" }`"));
+        return Err(
+            registry.secret_fault("take the login out of the URL, and write `user` and `password = { env = \"…\" }`")
+        );
     }
     let login = match table.get("user").or(table.get("password")) {
         Some(_) => Some((Value::read(table.require("user")?)?, Value::read_secret(table.require("password")?)?)),
@@ -96,12 +99,8 @@ impl Watch {
     pub(super) fn read(setting: &Setting) -> Checked<Self> {
         let table = setting.is_table().then(|| setting.table(&["path", "every", "quiet"])).transpose()?;
         let path = name(table.as_ref().map_or(Ok(setting), |table| table.require("path"))?)?;
-        let duration = |key, seconds| match table.as_ref().and_then(|table| table.get(key)) {
-            Some(given) => match given.duration()? {
-                0 => Err(given.fault(format!("`{key}` must be more than zero"))),
-                micros => Ok(Duration::from_micros(micros.unsigned_abs())),
-            },
-            None => Ok(Duration::from_secs(seconds)),
+        let duration = |key, seconds| {
+            table.as_ref().and_then(|table| table.get(key)).map_or(Ok(Duration::from_secs(seconds)), Setting::pause)
         };
         // Listing a bucket is slow and costs money.
         let every = duration("every", if path.contains("://") { 30 } else { 2 })?;

@@ -76,6 +76,7 @@ pub fn declare_columns<'a>(table: &Table<'a>, zone: Tz) -> Checked<(Stream, Form
         id: Vec::new(),
         repeats_within: None,
         unnest: None,
+        filter_sql: table.optional("where", |sql| sql.text().map(|text| text.trim().to_owned()))?,
         filter: None,
         csv: table.optional("csv", csv)?.unwrap_or(CsvOptions { delimiter: None, header: true, null: Vec::new() }),
         keep_undeclared: false,

@@ -122,6 +122,15 @@ fn each_mistake_is_named_on_its_line() {
 }
 
 #[test]
+fn a_password_in_a_registrys_address_is_not_shown() {
+    for url in ["http://me:hunter2@registry", "htp://me:hunter2@registry"] {
+        let kafka = format!("kafka = {{ brokers = 'b', topic = 't', avro = {{ registry = '{url}' }} }}\nid = [");
+        let found = error(&SHOP.replace("id = [", &kafka));
+        assert!(found.starts_with("shop.toml:9: ") && !found.contains("hunter2"), "{found}");
+    }
+}
+
+#[test]
 fn limits_are_stated() {
     let streams = (0..201).map(|n| format!("[stream.s{n}]\ntime = 't'\ncolumns.t = 'timestamp'\n")).collect::<String>();
     assert!(error(&streams).contains("at most 200 streams"));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::logical_plan::builder::LogicalTableSource;
@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::join::{Join, reads_from};
 use super::{OfValues, RollupSource};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Followed, Pipeline};
 use crate::sql::{require_deterministic, unknown};
 
 /// The clauses, analyzed. Their columns are named by `position`.
@@ -132,12 +132,7 @@ fn find_source(name: &TableReference, pipeline: &Pipeline) -> Result<(RollupSour
     })?;
     Ok(match index.checked_sub(pipeline.streams.len()) {
         None => (RollupSource::Stream(index), pipeline.streams[index].schema.clone()),
-        Some(session) => {
-            let columns = pipeline.sessions[session].events.iter();
-            let fields: Vec<_> =
-                columns.map(|column| Field::new(&column.name, column.data_type.clone(), true)).collect();
-            (RollupSource::Events(session), Arc::new(Schema::new(fields)))
-        }
+        Some(session) => (RollupSource::Events(session), pipeline.schema_of(Followed::Events(session))),
     })
 }
 
