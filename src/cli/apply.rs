@@ -16,7 +16,7 @@ pub(super) struct Arguments {
     /// Show what would change, and change nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Accept a change that destroys data.
+    /// Accept a change that destroys data, or that stored rows cannot follow.
     #[arg(long)]
     force: bool,
 }
@@ -24,7 +24,7 @@ pub(super) struct Arguments {
 fn table(plan: &Plan) -> Table {
     let mut table = Table::new(["action", "kind", "name", "effect"]);
     for step in &plan.steps {
-        let effect = if step.destroys { format!("{} (needs --force)", step.effect) } else { step.effect.clone() };
+        let effect = if step.needs_force { format!("{} (needs --force)", step.effect) } else { step.effect.clone() };
         table.push([step.action.clone(), step.kind.clone(), step.name.clone(), effect]);
     }
     table

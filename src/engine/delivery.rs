@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::applier::closed;
 use super::changes::Change;
 use super::core::Core;
 use super::feed_rows;
-use super::feeds::Recorded;
+use super::feeds::{Progress, Recorded};
 use super::snapshot::Reading;
 use super::subscription::{Start, Subscription};
 use crate::pipeline::Destination;
@@ -31,7 +30,7 @@ const STOP_TIME: Duration = Duration::from_secs(2);
 /// A replay is committed in parts of about this many rows.
 const REPLAY_ROWS: usize = 1 << 20;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Replayed {
     pub epoch: u64,
     pub rows: usize,
@@ -54,16 +53,9 @@ struct Replay {
     reply: Sender<Result<Replayed>>,
 }
 
-#[derive(Clone, Default)]
-struct Progress {
-    delivered: Option<u64>,
-    error: Option<String>,
-}
-
 struct Handle {
     feed: Arc<Recorded>,
     replays: Sender<Replay>,
-    progress: Arc<Mutex<Progress>>,
 }
 
 pub struct Deliveries {
@@ -76,19 +68,19 @@ impl Deliveries {
     pub fn start(core: &Arc<Core>, queries: &Arc<Queries>) -> Result<Self> {
         let (mut handles, (alive, ended)) = (Vec::new(), crossbeam_channel::bounded(0));
         for feed in &core.feeds.declared {
-            let ((replays, asked), progress) = (crossbeam_channel::unbounded(), Arc::default());
-            handles.push(Handle { feed: Arc::clone(feed), replays, progress: Arc::clone(&progress) });
+            let (replays, asked) = crossbeam_channel::unbounded();
+            handles.push(Handle { feed: Arc::clone(feed), replays });
             if feed.outlet.destination.is_some() {
                 let (core, queries, feed, alive) = (core.clone(), queries.clone(), feed.clone(), alive.clone());
-                parallel::spawn("delivery", move || Delivery { core, queries, feed, asked, progress }.run(alive))?;
+                parallel::spawn("delivery", move || Delivery { core, queries, feed, asked }.run(alive))?;
             }
         }
         Ok(Self { handles, ended })
     }
 
     pub fn statuses(&self) -> Vec<FeedStatus> {
-        let status = |Handle { feed, progress, .. }: &Handle| {
-            let Progress { delivered, error } = progress.lock().clone();
+        let status = |Handle { feed, .. }: &Handle| {
+            let Progress { delivered, error } = feed.progress.lock().clone();
             FeedStatus { name: feed.outlet.name.clone(), oldest: feed.history.lock().floor, delivered, error }
         };
         self.handles.iter().map(status).collect()
@@ -116,7 +108,6 @@ struct Delivery {
     queries: Arc<Queries>,
     feed: Arc<Recorded>,
     asked: Receiver<Replay>,
-    progress: Arc<Mutex<Progress>>,
 }
 
 /// A sink, and the subscription that has come as far as it has.
@@ -137,7 +128,7 @@ impl Delivery {
                 return;
             }
             tracing::warn!("`{}` cannot be delivered, and will be tried again: {error}", self.feed.outlet.name);
-            let failed_before = self.progress.lock().error.replace(error.to_string()).is_some();
+            let failed_before = self.feed.progress.lock().error.replace(error.to_string()).is_some();
             self.asked.try_iter().for_each(|replay| _ = replay.reply.send(Err(error.clone())));
             back_off = if failed_before { LONGEST_BACK_OFF.min(back_off * 2) } else { TICK };
             if !self.core.failure.sleep(back_off) {
@@ -180,7 +171,7 @@ impl Delivery {
         while self.core.failure.sleep(Duration::ZERO) {
             if let Ok(Replay { times, reply }) = self.asked.try_recv() {
                 let replayed = self.replay(&mut connection, times);
-                _ = reply.send(replayed.clone().map(|(epoch, rows)| Replayed { epoch, rows }));
+                _ = reply.send(replayed.clone());
                 replayed?;
             } else if sent.is_none_or(|sent| sent.elapsed() >= pause) {
                 let latest = connection.subscription.wait(TICK)?;
@@ -218,17 +209,17 @@ impl Delivery {
                 true => connection.unnoted = Some(until),
                 false => self.note(connection, until, None)?,
             }
-            *self.progress.lock() = Progress { delivered: Some(until), error: None };
+            *self.feed.progress.lock() = Progress { delivered: Some(until), error: None };
             sent = true;
         }
         // What is left are epochs without changes.
         connection.subscription.read(latest, |_| Ok(()))?;
-        *self.progress.lock() = Progress { delivered: Some(connection.subscription.epoch()), error: None };
+        *self.feed.progress.lock() = Progress { delivered: Some(connection.subscription.epoch()), error: None };
         Ok(sent)
     }
 
     /// The rows go out between the changes up to their epoch and those after, so the last word on an id is true.
-    fn replay(&self, connection: &mut Connection, times: RangeInclusive<i64>) -> Result<(u64, usize)> {
+    fn replay(&self, connection: &mut Connection, times: RangeInclusive<i64>) -> Result<Replayed> {
         let after = Reading::new(&self.core, self.core.applier.snapshot());
         let (epoch, outlet) = (after.snapshot.catalog.epoch, Arc::clone(&self.feed.outlet));
         self.catch_up(connection, epoch)?;
@@ -250,6 +241,6 @@ impl Delivery {
             }
             Ok(())
         })?;
-        sink.commit(epoch).map(|()| (epoch, rows))
+        sink.commit(epoch).map(|()| Replayed { epoch, rows })
     }
 }

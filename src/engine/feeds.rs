@@ -28,11 +28,28 @@ pub struct Recorded {
     pub broken: Mutex<Option<Error>>,
     /// The same history under the next pipeline.
     pub next: OnceLock<Arc<Recorded>>,
+    pub progress: Mutex<Progress>,
+}
+
+/// How a destination stands just now. The history hears of it later.
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub delivered: Option<u64>,
+    pub error: Option<String>,
 }
 
 impl Recorded {
     fn new(outlet: Arc<Outlet>, history: History) -> Arc<Self> {
-        Arc::new(Self { outlet, history: history.into(), broken: Mutex::default(), next: OnceLock::new() })
+        let (broken, next, progress) = Default::default();
+        Arc::new(Self { outlet, history: history.into(), broken, next, progress })
+    }
+
+    pub fn has_undelivered(&self) -> bool {
+        let delivered = self.progress.lock().delivered;
+        let history = self.history.lock();
+        let noted = history.delivered.as_ref().map(|delivered| delivered.epoch);
+        let (packs, loose) = history.frames.after(delivered.max(noted).unwrap_or(0));
+        !packs.is_empty() || !loose.is_empty()
     }
 
     /// The epoch up to which its changes are due to be forgotten. What a sink has yet to take never is.
@@ -177,7 +194,8 @@ impl Core {
         feeds.retain(|feed| feed.history.lock().floor < epoch);
         let added = feeds.iter().zip(additions(&change, &feeds)?).filter(|(_, frames)| !frames.is_empty());
         let added: Vec<_> = added.collect();
-        // Recovery reads the rows as they were at the journal's epoch, and those that a switch or a refresh drops will be deleted.
+        // Recovery reads the rows as they were at the journal's epoch. Those that a switch or a refresh drops will be
+        // deleted, so the journal must move on.
         let drops = switched || !Arc::ptr_eq(&before.catalog.dimensions, &after.catalog.dimensions);
         if feeds.is_empty() || added.is_empty() && !drops {
             return Ok(());

@@ -6,6 +6,7 @@
 
 mod backfill;
 mod conversion;
+mod course;
 mod handover;
 mod history;
 mod plan;
@@ -27,7 +28,7 @@ use crate::pipeline::Pipeline;
 use crate::store::Catalog;
 use crate::{Error, Result};
 use backfill::Backfill;
-use plan::Migration;
+use course::Migration;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Commits are held once a round of catching up is this short, or after so many rounds.
@@ -51,6 +52,19 @@ impl Core {
         if self.failure.sleep(Duration::ZERO) { Ok(()) } else { self.failure.check().and(Err(closed())) }
     }
 
+    /// With what only a running core knows: the routes that go before they have delivered everything.
+    fn migration_to(&self, pipeline: Arc<Pipeline>, catalog: &Catalog) -> Result<Migration> {
+        let mut migration = Migration::new(&self.layout, Arc::clone(&pipeline), catalog)?;
+        let stays = |name: &str| pipeline.outlets.iter().any(|next| next.route.is_some() && next.name == name);
+        for feed in self.feeds.declared.iter().filter(|feed| feed.outlet.route.is_some()) {
+            if !stays(&feed.outlet.name) && feed.has_undelivered() {
+                let effect = "the changes that it has yet to deliver are lost; `GET /v1/feeds` shows how far it is";
+                migration.plan.say("route", &feed.outlet.name, effect).needs_force = true;
+            }
+        }
+        Ok(migration)
+    }
+
     fn wait_for_turn(&self, turn: Turn, go_on: impl Fn() -> Result<()>) -> Result<Claim<Turn>> {
         loop {
             go_on()?;
@@ -66,11 +80,11 @@ impl Engine {
     pub fn plan(&self, pipeline: Pipeline) -> Result<Plan> {
         let core = self.core();
         self.attached().iter().try_for_each(|part| part.check(self, &pipeline))?;
-        Ok(Migration::new(&core.layout, Arc::new(pipeline), &core.applier.snapshot().catalog)?.plan)
+        Ok(core.migration_to(Arc::new(pipeline), &core.applier.snapshot().catalog)?.plan)
     }
 
     /// Changes the pipeline in one epoch, after filling what is new from the stored rows. Writes and queries go on
-    /// meanwhile; corrections wait. Without `force`, a change that would destroy data is refused.
+    /// meanwhile; corrections wait. Without `force`, a change with a step that needs it is refused.
     pub fn apply(&self, pipeline: Pipeline, force: bool) -> Result<Plan> {
         let busy = || Error::Refused("another change of the pipeline is under way; wait for it to end".to_owned());
         let _turn = self.core().turns.claim_within(Turn::Migration, Duration::ZERO).ok_or_else(busy)?;
@@ -145,12 +159,12 @@ impl Core {
             return Ok(Plan { epoch: Some(self.applier.snapshot().catalog.epoch), ..Plan::default() });
         }
         // What is refused is refused at once, and again when nothing but new rows can change the store.
-        Migration::new(&self.layout, Arc::clone(&pipeline), &self.applier.snapshot().catalog)?.allowed(force)?;
+        self.migration_to(Arc::clone(&pipeline), &self.applier.snapshot().catalog)?.allowed(force)?;
         let _no_jobs = self.wait_for_turn(Turn::Pipeline, || self.check_running())?;
         let _no_expiry = self.wait_for_turn(Turn::Staging, || self.check_running())?;
         self.checkpoint()?;
         let base = self.last_checkpoint.lock().stored.clone();
-        let mut migration = Migration::new(&self.layout, pipeline, &base.catalog)?.allowed(force)?;
+        let mut migration = self.migration_to(pipeline, &base.catalog)?.allowed(force)?;
         let fingerprint = migration.layout.pipeline.fingerprint();
         replaced.retain(|other| *other != fingerprint);
         migration.definition.replaced = replaced;

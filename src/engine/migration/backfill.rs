@@ -11,8 +11,8 @@ use arrow::compute::filter_record_batch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::conversion::Conversion;
+use super::course::Migration;
 use super::history;
-use super::plan::Migration;
 use crate::Result;
 use crate::cluster::{Command, Feed};
 use crate::engine::core::{Core, everywhere};
@@ -102,10 +102,11 @@ impl Missing {
 
 impl<'a> Backfill<'a> {
     /// Starts the new core, and brings it to the old one's checkpoint.
-    pub fn start(old: &'a Arc<Core>, migration: Migration, mut base: Checkpoint) -> Result<Self> {
+    pub fn start(old: &'a Arc<Core>, mut migration: Migration, mut base: Checkpoint) -> Result<Self> {
+        history::adjust_those_with_failures(old, &mut migration, &base)?;
         history::take_out_stored_rows(old, &migration.adjusted, &mut base)?;
         let mut defined = base.catalog.clone();
-        migration.redefine(&mut defined)?;
+        migration.redefine(&mut defined);
         let mut empty = defined.clone();
         for table in &migration.definition.tables {
             empty.table_mut(table).days.clear();
@@ -135,7 +136,7 @@ impl<'a> Backfill<'a> {
     /// Takes in the rows that `source` has gained. Unless `feeds`, the dataflow has them already.
     pub fn follow(&mut self, source: &Catalog, feeds: bool) -> Result<()> {
         let (before, mut after) = (Arc::clone(&self.core.ledger.lock().catalog), source.clone());
-        self.migration.redefine(&mut after)?;
+        self.migration.redefine(&mut after);
         for table in &self.migration.definition.tables {
             after.table_mut(table).days = before.tables[table].days.clone();
         }

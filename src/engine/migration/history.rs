@@ -1,4 +1,4 @@
-//! Carries over a rollup that has outlived its rows, when other columns will break its ties.
+//! Carries over a rollup that may have outlived its rows, when other columns will break its ties.
 //!
 //! It cannot be computed again, and what the stored rows give it may change. So what they gave is taken out, under
 //! the old pipeline, and the back-fill puts in what they give now.
@@ -8,9 +8,37 @@ use std::sync::Arc;
 
 use trueup_dataflows::Arrangement;
 
+use super::course::Migration;
 use crate::Result;
 use crate::engine::core::{Core, everywhere};
-use crate::store::{Checkpoint, Day};
+use crate::store::{Checkpoint, Day, ParquetFile};
+
+/// Rows that tie are the same to a kept rollup, but for the record of a row on which an expression failed, which has
+/// that row's id. If its twin stood from now on, nothing would ever take the record back.
+pub fn adjust_those_with_failures(old: &Core, migration: &mut Migration, base: &Checkpoint) -> Result<()> {
+    for (number, rollup) in old.pipeline.rollups.iter().enumerate() {
+        if !migration.keeps_rows && migration.kept.contains(&rollup.name) && has_failures(old, number, base)? {
+            migration.adjusted.extend(migration.kept.take(&rollup.name));
+        }
+    }
+    Ok(())
+}
+
+/// Failures that a later run takes back count too.
+fn has_failures(old: &Core, rollup: usize, base: &Checkpoint) -> Result<bool> {
+    let runs = base.runs.get(&old.layout.label(Arrangement::Rollup(rollup))).into_iter().flatten();
+    for file in runs.filter_map(|run| base.rollup_files.get(&run.name)).flatten() {
+        let file = ParquetFile::open(&old.files, file, None)?;
+        let failures = file.schema().index_of("failure")?;
+        for rows in file.read(&[failures], None)? {
+            let rows = rows?;
+            if rows.column(0).null_count() < rows.num_rows() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
 
 /// Leaves in `base`, for each of `rollups`, only what the rows that are gone gave it.
 pub fn take_out_stored_rows(old: &Arc<Core>, rollups: &BTreeSet<String>, base: &mut Checkpoint) -> Result<()> {

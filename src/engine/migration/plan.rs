@@ -1,20 +1,17 @@
-//! What a change of the pipeline will do to a store: for the engine to follow, and in words.
+//! What a change of the pipeline will do to a store, in words.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::conversion::Conversion;
-use crate::cluster::Layout;
 use crate::decode::{Fill, path_of};
 use crate::engine::core::date;
 use crate::engine::pieces::Shelf;
-use crate::engine::{definition, dimensions, retention};
+use crate::engine::retention;
 use crate::pipeline::{Column, Difference, Pipeline, Stream};
-use crate::store::{Action, Catalog, Definition};
-use crate::{Error, Result};
+use crate::sql::Expression;
+use crate::store::Catalog;
 
 /// What a change of the pipeline does.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,8 +37,8 @@ pub struct PlanStep {
     pub name: String,
     /// What becomes of the stored data, in words.
     pub effect: String,
-    /// Whether it destroys data, and so must be forced.
-    pub destroys: bool,
+    /// Whether it destroys data, or leaves stored rows that the new pipeline would not give.
+    pub needs_force: bool,
 }
 
 impl fmt::Display for PlanStep {
@@ -57,7 +54,7 @@ impl Plan {
     fn step(&mut self, action: &str, kind: &str, name: &str, effect: &str) -> &mut PlanStep {
         let at = self.steps.iter().position(|step| step.kind == kind && step.name == name).unwrap_or_else(|| {
             let (action, kind, name) = (action.to_owned(), kind.to_owned(), name.to_owned());
-            self.steps.push(PlanStep { action, kind, name, effect: String::new(), destroys: false });
+            self.steps.push(PlanStep { action, kind, name, effect: String::new(), needs_force: false });
             self.steps.len() - 1
         });
         let step = &mut self.steps[at];
@@ -66,11 +63,11 @@ impl Plan {
         step
     }
 
-    fn say(&mut self, kind: &str, name: &str, effect: &str) -> &mut PlanStep {
+    pub(super) fn say(&mut self, kind: &str, name: &str, effect: &str) -> &mut PlanStep {
         self.step("change", kind, name, effect)
     }
 
-    fn of_file(differences: Vec<Difference>) -> Self {
+    pub(super) fn of_file(differences: Vec<Difference>) -> Self {
         const READING: [&str; 4] = ["where", "unnest", "csv", "keep_undeclared"];
         let mut plan = Self::default();
         for Difference { kind, name, is_new, is_gone, keys } in differences {
@@ -86,7 +83,7 @@ impl Plan {
         plan
     }
 
-    fn columns(&mut self, old: &Stream, new: &Stream, conversion: &Conversion, has_rows: bool) {
+    pub(super) fn columns(&mut self, old: &Stream, new: &Stream, conversion: &Conversion, has_rows: bool) {
         let name = |column: &Column| format!("{}.{}", new.name, column.name);
         let find = |stream: &Stream, column: &Column| stream.columns.iter().position(|other| other.name == column.name);
         for (column, fill) in new.columns.iter().zip(&conversion.refill.fills) {
@@ -117,7 +114,7 @@ impl Plan {
             let action = if find(new, column).is_some() { "change" } else { "drop" };
             if has_rows && conversion.refill.discarded.contains(&at) {
                 let effect = "its values are lost, since the stream keeps no undeclared fields";
-                self.step(action, "column", &name(column), effect).destroys = true;
+                self.step(action, "column", &name(column), effect).needs_force = true;
             } else if action == "drop" {
                 let is_returned =
                     has_rows && column.sql.is_none() && !conversion.refill.fills.contains(&Fill::Same(at));
@@ -130,8 +127,28 @@ impl Plan {
         }
     }
 
+    /// Tells of the changes that a stream's stored rows cannot follow: they have their days and ids for good, the
+    /// records that they were unnested from are gone, and so are a correction's rows that `where` left out.
+    pub(super) fn fixed_rows(&mut self, old: &Stream, new: &Stream, conversion: &Conversion) {
+        let reads_other_values = |expression: &Option<Expression>| {
+            let mut inputs = expression.iter().flat_map(Expression::columns);
+            inputs.any(|input| !conversion.refill.fills[input].is_as_it_was(old, &new.columns[input]))
+        };
+        let (was, time) = (&old.columns[old.time], &new.columns[new.time]);
+        let is_other_field = time.sql.is_none() && path_of(was) != path_of(time);
+        let changes = [
+            (old.unnest != new.unnest, "`unnest`"),
+            (old.filter_sql != new.filter_sql || reads_other_values(&new.filter), "`where`"),
+            (was.sql != time.sql || is_other_field || reads_other_values(&time.computed), "time column"),
+        ];
+        for (_, what) in changes.into_iter().filter(|(is_changed, _)| *is_changed) {
+            let effect = format!("the stored rows stay as the old {what} gave them, until their days are corrected");
+            self.say("stream", &new.name, &effect).needs_force = true;
+        }
+    }
+
     /// Tells of the days that the new pipeline's retention or windows would close, and the old one's do not.
-    fn closed_days(&mut self, old: &Pipeline, new: &Pipeline, catalog: &Catalog, defined: &Catalog) {
+    pub(super) fn closed_days(&mut self, old: &Pipeline, new: &Pipeline, catalog: &Catalog, defined: &Catalog) {
         let moved = |pipeline: &Pipeline, catalog: &Catalog| {
             let mut moved = catalog.clone();
             retention::due_lines(pipeline, catalog).iter().for_each(|line| moved.apply(line));
@@ -145,7 +162,7 @@ impl Plan {
                 (first < line).then_some(line)
             });
             if let Some(line) = closed.max() {
-                self.say("stream", &stream.name, &format!("its rows before {} expire", date(line))).destroys = true;
+                self.say("stream", &stream.name, &format!("its rows before {} expire", date(line))).needs_force = true;
             }
         }
         for (name, state) in &after.definition.rollups {
@@ -153,124 +170,8 @@ impl Plan {
             let Some(line) = state.line.filter(|&line| Some(line) > was.line.max(was.since)) else { continue };
             let mut tables = was.streams.iter().filter_map(|stream| before.tables.get(stream));
             if tables.any(|table| table.horizon.is_some() || table.days.range(..line).next().is_some()) {
-                self.say("rollup", name, &format!("its figures before {} expire", date(line))).destroys = true;
+                self.say("rollup", name, &format!("its figures before {} expire", date(line))).needs_force = true;
             }
         }
-    }
-}
-
-/// The way from one pipeline to another.
-pub struct Migration {
-    pub layout: Arc<Layout>,
-    pub definition: Definition,
-    /// For each old stream, unless it is dropped.
-    pub conversions: Vec<Option<Arc<Conversion>>>,
-    dropped: Vec<String>,
-    /// The rollups whose groups stay as they are.
-    pub kept: BTreeSet<String>,
-    /// Those that keep only what the rows that are gone gave them.
-    pub adjusted: BTreeSet<String>,
-    /// Whether the dataflow can take up all that it had, and needs no stored row.
-    pub keeps_rows: bool,
-    pub plan: Plan,
-}
-
-fn stored_rows(catalog: &Catalog, stream: &str, shelves: &[Shelf]) -> u64 {
-    let tables = shelves.iter().filter_map(|shelf| catalog.tables.get(&shelf.table(stream)));
-    tables.flat_map(|table| table.days.values()).flat_map(|day| day.segments()).map(|segment| segment.ids.len()).sum()
-}
-
-impl Migration {
-    /// Fails if the stored rows cannot be brought to `pipeline`.
-    pub fn new(before: &Layout, pipeline: Arc<Pipeline>, catalog: &Catalog) -> Result<Self> {
-        let (old, layout) = (&before.pipeline, Arc::new(Layout::new(Arc::clone(&pipeline))));
-        let (conversions, mut plan) = (Conversion::of_all(old, &pipeline)?, Plan::of_file(old.differences(&pipeline)));
-        let (mut definition, mut dropped) = (definition::define(&layout, catalog), Vec::new());
-        let mut rewritten = 0;
-        for (stream, conversion) in old.streams.iter().zip(&conversions) {
-            let Some(conversion) = conversion else {
-                let rows = stored_rows(catalog, &stream.name, &Shelf::ALL);
-                if rows > 0 {
-                    plan.say("stream", &stream.name, &format!("its {rows} stored rows are deleted")).destroys = true;
-                }
-                *definition.drops.entry(stream.name.clone()).or_default() += 1;
-                dropped.push(stream.name.clone());
-                continue;
-            };
-            let rows = stored_rows(catalog, &stream.name, &[Shelf::Rows, Shelf::Filtered]);
-            conversion.obstacle.clone().filter(|_| rows > 0).map_or(Ok(()), Err)?;
-            plan.columns(stream, &pipeline.streams[conversion.stream], conversion, rows > 0);
-            rewritten += if conversion.rewrites(Shelf::Rows) { rows } else { 0 };
-        }
-
-        let (mut kept, mut adjusted) = (BTreeSet::new(), BTreeSet::new());
-        let mut keeps_rows = definition::keyed_form(before, catalog) == definition::keyed_form(&layout, catalog);
-        for (name, state) in &definition.rollups {
-            let was = catalog.definition.rollups.get(name);
-            if was.is_some_and(|was| was.signature == state.signature) {
-                kept.insert(name.clone());
-            } else if was
-                .is_some_and(|was| was.meaning == state.meaning && definition::outlived(catalog, was).is_some())
-            {
-                adjusted.insert(name.clone());
-                keeps_rows = false;
-            } else if state.streams.iter().any(|stream| stored_rows(catalog, stream, &[Shelf::Rows]) > 0) {
-                let since = state.since.map(|day| format!(", from {} on", date(day))).unwrap_or_default();
-                plan.say("rollup", name, &format!("computed from the stored rows{since}"));
-                keeps_rows = false;
-            }
-        }
-        for (name, was) in &catalog.definition.rollups {
-            if let Some(day) =
-                definition::outlived(catalog, was).filter(|_| !kept.contains(name) && !adjusted.contains(name))
-            {
-                let effect = format!("its figures before {} are lost, since their rows have expired", date(day));
-                plan.say("rollup", name, &effect).destroys = true;
-            }
-        }
-        for change in dimensions::redefine(&pipeline, catalog) {
-            change.loss.iter().for_each(|loss| plan.say("dimension", &change.name, loss).destroys = true);
-        }
-        for outlet in &pipeline.outlets {
-            let was = old.outlets.iter().find(|was| was.name == outlet.name);
-            let signature = definition::outlet_signature(&pipeline, outlet);
-            if was.is_some_and(|was| definition::outlet_signature(old, was) != signature) {
-                plan.say("feed", &outlet.name, "starts afresh, so its subscribers need a new snapshot");
-            }
-        }
-        let all = pipeline.streams.iter().map(|stream| stored_rows(catalog, &stream.name, &[Shelf::Rows]));
-        plan.rows_to_read = if keeps_rows { rewritten } else { all.sum::<u64>().max(rewritten) };
-
-        let mut migration = Self { layout, definition, conversions, dropped, kept, adjusted, keeps_rows, plan };
-        let mut defined = catalog.clone();
-        migration.redefine(&mut defined)?;
-        migration.plan.closed_days(old, &pipeline, catalog, &defined);
-        Ok(migration)
-    }
-
-    pub fn allowed(self, force: bool) -> Result<Self> {
-        let losses: Vec<_> = self.plan.steps.iter().filter(|step| step.destroys).map(PlanStep::to_string).collect();
-        if force || losses.is_empty() {
-            return Ok(self);
-        }
-        Err(Error::Refused(format!(
-            "this change of the pipeline would destroy data:\n  {}\nNothing has changed. If that is meant, add --force",
-            losses.join("\n  ")
-        )))
-    }
-
-    /// Gives an old catalog the new definition, and takes out what is dropped. Other streams' rows stay as they were.
-    pub fn redefine(&self, catalog: &mut Catalog) -> Result<()> {
-        for stream in &self.dropped {
-            for shelf in Shelf::ALL {
-                let table = catalog.table_mut(&shelf.table(stream));
-                (table.days, table.line, table.horizon) = Default::default();
-            }
-            let places = [format!("kafka/{stream}/"), format!("sender/{stream}/")];
-            Arc::make_mut(&mut catalog.notes).retain(|name, _| !places.iter().any(|place| name.starts_with(place)));
-        }
-        dimensions::redefine(&self.layout.pipeline, catalog).iter().for_each(|change| catalog.apply(&change.action));
-        catalog.apply(&Action::Define(Arc::new(self.definition.clone())));
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::{apply, edited, steps, with_order_columns};
 use crate::shop::{PIPELINE, TAKINGS, at, visit};
-use crate::support::{Must, Trueup, assert_mentions, lines};
+use crate::support::{Must, Trueup, assert_mentions, failure, lines};
 
 const DAYS: &str = "select * exclude (correction) from system.days order by stream, day";
 
@@ -116,6 +116,19 @@ fn the_order_of_columns_decides_ties() {
     let reordered = edited(PIPELINE, "cents = \"int\"", "rank = 'int', cents = 'int'");
     apply(&server, &reordered.replace("[stream.orders]", "[stream.orders]\nid = ['visit']"), &[]);
     assert_eq!(server.rows(TAKINGS), json!([[null, 20]]));
+}
+
+#[test]
+fn a_failure_goes_with_its_row_after_a_new_column_has_made_its_twin_stand() {
+    let more = "id = ['n']\n[rollup.shares]\nsql = 'select sum(6 / n) as share from logs'";
+    let server = Trueup::serve(&stream_of("", more), &[]);
+    let row = |n: i64, rank: i64| json!({ "ts": at(10, "10:00"), "n": n, "rank": rank });
+    server.post("logs", &[row(0, 2), row(0, 1), row(3, 0)]);
+    apply(&server, &stream_of("rank = 'int'", more), &[]);
+    assert_mentions(&failure(server.client().sql("select * from shares")).1, &["zero", "rank = 1"]);
+    server.write("logs.jsonl", lines(&[row(3, 0)]));
+    server.run("correct logs.jsonl --day 2025-01-10 --force", &[]);
+    assert_eq!(server.value("select share from shares"), 2);
 }
 
 #[test]

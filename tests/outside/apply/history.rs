@@ -1,6 +1,8 @@
 //! Rollups that have outlived their rows.
 
-use chrono::{TimeDelta, Utc};
+use std::sync::LazyLock;
+
+use chrono::{NaiveDate, TimeDelta, Utc};
 use serde_json::{Value as Json, json};
 
 use super::{apply, edited, refused};
@@ -8,7 +10,9 @@ use crate::shop::{PIPELINE, TAKINGS};
 use crate::support::{Must, Trueup, assert_mentions, lines};
 
 fn row(age: i64, visit: &str, shop: i64, rank: i64) -> Json {
-    let time = (Utc::now() - TimeDelta::days(age)).date_naive().and_hms_opt(10, 0, 0).unwrap().and_utc();
+    // Midnight may pass during the test.
+    static TODAY: LazyLock<NaiveDate> = LazyLock::new(|| Utc::now().date_naive());
+    let time = (*TODAY - TimeDelta::days(age)).and_hms_opt(10, 0, 0).unwrap().and_utc();
     json!({ "ts": time, "visit": visit, "shop": shop, "cents": age, "rank": rank })
 }
 

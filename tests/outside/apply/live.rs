@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use serde_json::{Value as Json, json};
+use trueup_harness::feed::wait_for_delivery;
 use trueup_harness::launcher::files_under;
 
 use super::{BY_VISIT, REFUNDS, apply, edited, shop, with_order_columns};
@@ -118,6 +119,7 @@ fn routes_and_watched_folders_start_go_on_and_stop() {
         server.write(&format!("in/{cents}.jsonl"), lines(&[order(10, "a", cents)]));
         eventually("the file's row to be routed", || routed() == expected);
     }
+    wait_for_delivery(server.client()).must();
     apply(&server, PIPELINE, &[]);
     assert_eq!((server.count("system.sources"), server.rows(TAKINGS)), (0, json!([[1, 4301], [2, 20]])));
 }

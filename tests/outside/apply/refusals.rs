@@ -1,10 +1,11 @@
 //! What cannot be done, or would destroy data, changes nothing.
 
 use serde_json::{Value as Json, json};
+use trueup_harness::feed::wait_for_delivery;
 
 use super::{apply, edited, refused, shop, steps, with_order_columns};
 use crate::shop::{PIPELINE, TAKINGS, at, order};
-use crate::support::{Must, Trueup, assert_mentions, failure};
+use crate::support::{Must, Trueup, assert_mentions, failure, lines};
 
 #[test]
 fn what_cannot_be_done_is_refused_even_with_force() {
@@ -53,12 +54,47 @@ fn dropping_a_column_needs_force_where_undeclared_fields_are_not_kept() {
     for kind in ["int", "text"] {
         apply(&server, &lean(&with_order_columns(&format!("coupon = '{kind}'"))), &[]);
     }
-    assert_eq!(apply(&server, &lean(PIPELINE), &["--dry-run"])["steps"][0]["destroys"], true);
+    assert_eq!(apply(&server, &lean(PIPELINE), &["--dry-run"])["steps"][0]["needs_force"], true);
     assert_mentions(&refused(&server, &lean(PIPELINE), &[]), &["orders.coupon", "lost", "--force"]);
     assert_eq!(server.value("select coupon from orders"), "x");
     apply(&server, &lean(PIPELINE), &["--force"]);
     apply(&server, &with_order_columns("coupon = 'text'"), &[]);
     assert_eq!(server.rows("select coupon from orders"), json!([[null]]));
+}
+
+#[test]
+fn what_stored_rows_cannot_follow_needs_force() {
+    let orders = |line: &str| edited(PIPELINE, "[stream.orders]", &format!("[stream.orders]\n{line}"));
+    let (server, large) = (Trueup::serve(PIPELINE, &[]), orders("where = 'cents > 5'"));
+    apply(&server, &large, &[]);
+    server.post("orders", &[order(10, "a", 1), order(10, "a", 20)]);
+    let timed = |time: &str| large.replace("ts = \"timestamp\"", &format!("ts = {{ type = 'timestamp', {time} }}"));
+    for (pipeline, what) in [
+        (PIPELINE.to_owned(), "`where`"),
+        (edited(&large, "cents = \"int\"", "cents = { type = 'int', from = 'total' }"), "`where`"),
+        (orders("where = 'cents > 5'\nunnest = 'items'"), "`unnest`"),
+        (timed("from = 'paid'"), "time column"),
+    ] {
+        assert_mentions(&refused(&server, &pipeline, &[]), &["stream orders", &format!("the old {what}"), "--force"]);
+    }
+    apply(&server, &timed("format = '%+'"), &[]);
+
+    apply(&server, PIPELINE, &["--force"]);
+    assert_eq!(server.rows(TAKINGS), json!([[null, 20]]));
+    server.write("orders.jsonl", lines(&[order(10, "a", 1), order(10, "a", 20)]));
+    server.run("correct orders.jsonl --day 2025-01-10", &[]);
+    assert_eq!(server.rows(TAKINGS), json!([[null, 21]]));
+}
+
+#[test]
+fn dropping_a_route_needs_force_until_it_has_delivered() {
+    let server = Trueup::serve(&format!("{PIPELINE}[route.out]\nfrom = 'orders'\nfiles = {{ to = 'out' }}"), &[]);
+    server.write("out/day=2025-01-10", "in the way");
+    server.post("orders", &[order(10, "a", 1)]);
+    assert_mentions(&refused(&server, PIPELINE, &[]), &["drop route out", "yet to deliver", "--force"]);
+    std::fs::remove_file(server.path("out/day=2025-01-10")).must();
+    wait_for_delivery(server.client()).must();
+    assert_eq!(steps(&apply(&server, PIPELINE, &[])), ["drop route out"]);
 }
 
 #[test]

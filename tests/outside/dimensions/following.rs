@@ -7,7 +7,7 @@ use super::{SHOPS, TAKINGS, load, pipeline, trade};
 use crate::feeds::Sum;
 use crate::postgres::{has_psql, psql};
 use crate::shop::order;
-use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, failure, lines};
+use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, failure, lines, s3_server};
 
 #[test]
 fn all_history_follows_at_once_and_unknown_keys_count() {
@@ -80,6 +80,26 @@ fn apply_adds_a_dimension_and_its_rollup_and_keeps_the_feed_through_a_new_column
         server.run("checkpoint", &[]);
         server.stored_parquet().iter().all(|file| !file.starts_with(server.data().join("dimensions")))
     });
+}
+
+#[test]
+fn apply_and_dimensions_work_on_a_store_on_s3() {
+    let Some(s3) = s3_server() else { return };
+    s3.put("shop/other", b"x").must();
+    let mut server = Trueup::new(crate::shop::PIPELINE);
+    server.set_data("s3://shop/store".as_ref());
+    s3.environment().iter().for_each(|(name, value)| server.set_env(name, value));
+    server.start(&["--cache", "cache"]).must();
+    trade(&server);
+    server.write("pipeline.toml", pipeline("").replace("cents = \"int\"", "coupon = 'text', cents = 'int'"));
+    server.run("apply pipeline.toml", &[]);
+    load(&server, "", "1,Ulm\n2,Kiel\n3,Kiel");
+    load(&server, "--upsert", "2,Ulm");
+    assert_eq!(server.rows(TAKINGS), json!([["Kiel", 300], ["Ulm", 21]]));
+
+    server.start(&["--cache", "empty"]).must();
+    assert_eq!(server.rows(TAKINGS), json!([["Kiel", 300], ["Ulm", 21]]));
+    assert_eq!(server.count("orders where coupon is null"), 3);
 }
 
 #[test]
