@@ -253,8 +253,14 @@ impl Queue {
                 return None;
             }
             let waiting = state.tickets.iter().filter(|ticket| !ticket.has_ended() && !ticket.is_interrupted());
-            paused.retain(|id, _| waiting.clone().any(|ticket| ticket.id == *id));
-            if let Some(ticket) = waiting.min_by_key(|ticket| ticket.request.is_backfill()).cloned() {
+            let waiting: Vec<_> = waiting.collect();
+            paused.retain(|id, _| waiting.iter().any(|ticket| ticket.id == *id));
+            // An older copy of a day must not be switched after a newer one.
+            let may_go_ahead = |&at: &usize| {
+                !waiting[at].request.is_backfill()
+                    && !waiting[..at].iter().any(|older| older.would_replace(waiting[at]))
+            };
+            if let Some(ticket) = waiting.get((0..waiting.len()).find(may_go_ahead).unwrap_or(0)).copied().cloned() {
                 state.running = Some(ticket.id.clone());
                 return Some(ticket);
             }

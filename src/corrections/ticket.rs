@@ -37,6 +37,14 @@ impl Ticket {
         self.job.lock().state.has_ended()
     }
 
+    /// Whether it has yet to switch a day that `other` corrects too.
+    pub fn would_replace(&self, other: &Self) -> bool {
+        let (Request::Correct(own), Request::Correct(other)) = (&self.request, &other.request) else { return false };
+        let done = self.job.lock().days_done();
+        let is_shared = |day| (own.day..=own.last_day()).contains(&day) && !done.contains(&day);
+        !own.preview && !other.preview && other.days().any(is_shared)
+    }
+
     /// Makes the work on this job give up soon.
     pub fn interrupt(&self) {
         self.interrupted.cancel();

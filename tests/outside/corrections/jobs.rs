@@ -82,6 +82,16 @@ fn daily_work_goes_ahead_of_a_backfill_which_can_be_cancelled_between_days() {
 }
 
 #[test]
+fn a_backfill_does_not_replace_a_correction_that_came_after_it() {
+    let server = shop(&[]);
+    server.write("orders.jsonl", lines(&[json!({ "ts": "2024-01-30T12:00:00Z", "visit": "new", "cents": 0 })]));
+    let backfill = start_backfill(&server, 30);
+    server.run("correct --day 2024-01-30 orders.jsonl", &[]);
+    server.run("jobs show --wait", &[id(&backfill)]);
+    assert_eq!((server.count(BACKFILLED), server.count("orders where visit = 'new'")), (58, 1));
+}
+
+#[test]
 fn a_range_resumes_after_a_crash() {
     let mut server = shop(&[]);
     let job = start_backfill(&server, 30);
