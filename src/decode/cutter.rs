@@ -28,6 +28,8 @@ pub struct Cutter<R> {
     pub last_byte: u8,
     /// The buffer starts within an over-long line.
     overlong: bool,
+    /// The line within which the longest known prefix ends, if it does.
+    pub torn_line: Option<u64>,
 }
 
 pub struct Piece {
@@ -50,6 +52,7 @@ impl<R: Read> Cutter<R> {
             lines: 0,
             last_byte: 0,
             overlong: false,
+            torn_line: None,
         }
     }
 
@@ -175,6 +178,8 @@ impl<R: Read> Cutter<R> {
                 (at, overlong) = end.map_or((len, true), |end| (at + end + 1, false));
             } else if let Some(record) = self.record_at(at)? {
                 if record.span.start < len && len < record.span.end {
+                    self.torn_line =
+                        Some(self.lines + 1 + memchr_iter(b'\n', &self.buffer.bytes()[..at]).count() as u64);
                     return Ok(None);
                 }
                 records += u64::from(record.span.end <= len && !record.is_blank(self.buffer.bytes()));
@@ -183,7 +188,7 @@ impl<R: Read> Cutter<R> {
                 (records, overlong) = (records + 1, true);
             }
         }
-        self.overlong = overlong;
+        (self.overlong, self.torn_line) = (overlong, None);
         self.skip(len);
         Ok(Some(records))
     }

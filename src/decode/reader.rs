@@ -104,6 +104,16 @@ impl<R: Read> Reader<R> {
         }
     }
 
+    /// A sentence if what is known ends within a line of cells. Unlike half an object, half of one can be a row.
+    pub fn torn_line(&self) -> Option<String> {
+        let Source::Text { cutter, syntax: Syntax::Table(_) } = &self.source else { return None };
+        Some(format!(
+            "{}:{} was half written when the file was last loaded. Unless that half was rejected, it counts as a row \
+             too: `trueup correct` its day from the whole file",
+            self.layout.origin.name, cutter.torn_line?
+        ))
+    }
+
     /// About 4 MiB of text or 16,384 Parquet rows. A last line without a line ending is a block of its own.
     pub fn next_block(&mut self) -> Result<Option<Block>> {
         let layout = &self.layout;

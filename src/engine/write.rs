@@ -49,7 +49,7 @@ pub struct Written {
     pub skipped: u64,
     /// Why the first few rows were rejected.
     pub reasons: Vec<String>,
-    /// Declared columns that no row had.
+    /// Declared columns that no row had, and a line that had been half written.
     pub notes: Vec<String>,
 }
 
@@ -143,7 +143,9 @@ impl Core {
             writer.take(sorted)?;
         }
         last.map(|sorted| writer.take(sorted)).transpose()?;
-        writer.finish(key).map(|written| Written { skipped, ..written })
+        let mut written = Written { skipped, ..writer.finish(key)? };
+        written.notes.extend(reader.torn_line());
+        Ok(written)
     }
 
     /// The answer to a request whose key has been seen, provided that it is the same request.

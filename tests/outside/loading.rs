@@ -159,6 +159,16 @@ fn a_half_written_last_line_is_taken_once_it_is_whole() {
 }
 
 #[test]
+fn a_line_of_csv_that_has_grown_since_it_was_loaded_is_pointed_out_once() {
+    let server = shop();
+    let said = ["12", "1250\n", "1250\n"].map(|cents| {
+        server.write("orders.csv", format!("ts,visit,cents\n1736500000,a,1\n1736500000,b,{cents}"));
+        server.attempt(&["load", "orders.csv"]).must().stderr.contains("orders.csv:3 was half written")
+    });
+    assert_eq!(said, [false, true, false]);
+}
+
+#[test]
 fn a_load_that_is_cut_off_resumes_without_doubling() {
     let mut server = Trueup::serve(shop::PIPELINE, TWO_PROCESSES);
     let (file, totals) = many_orders(10, 1_500_000);
