@@ -10,10 +10,12 @@ mod maven;
 mod postgres;
 mod s3;
 
+use std::collections::VecDeque;
 use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -190,9 +192,17 @@ impl Server {
     }
 }
 
-/// A port on loopback that was free a moment ago.
+/// A free port on loopback that stays so until its server starts, and while that is down: it is below those that the
+/// kernel hands out, and is not given again soon.
 pub fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+    const REMEMBERED: usize = 8000;
+    static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
+    let mut given = GIVEN.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_free = |port: &u16| !given.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let port = wait_for("a free port", || Ok(Some(rand::random_range(15_000..32_000)).filter(is_free)))?;
+    given.push_front(port);
+    given.truncate(REMEMBERED);
+    Ok(port)
 }
 
 /// What a program prints, if it succeeds.

@@ -1,11 +1,10 @@
 //! A cluster on loopback: one `trueup run` with its processes, or several with `--hosts`.
 
 use std::fmt;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use super::{Link, Server, wait_for};
+use super::{Link, Server, free_port, wait_for};
 use crate::{Error, Result};
 
 /// What the clusters of one store share.
@@ -52,7 +51,7 @@ impl Cluster {
     /// Starts every node with these further flags, and does not wait.
     pub fn launch(site: &Site, name: &str, shape: Shape, more: &[&str]) -> Result<Self> {
         let binds =
-            (0..shape.processes).filter(|_| shape.is_spread).map(|_| lasting_port()).collect::<Result<Vec<_>>>()?;
+            (0..shape.processes).filter(|_| shape.is_spread).map(|_| free_port()).collect::<Result<Vec<_>>>()?;
         let links = binds.iter().filter(|_| site.has_links).map(|&port| Link::to(port)).collect::<Result<Vec<_>>>()?;
         let ports = if site.has_links { links.iter().map(Link::port).collect() } else { binds.clone() };
         let hosts = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
@@ -68,7 +67,7 @@ impl Cluster {
             };
             let (workers, cache) = (shape.workers.to_string(), site.caches.join(name).display().to_string());
             let flags = place.split(' ').chain(["--workers", &workers, "--cache", &cache]).chain(more.iter().copied());
-            node.launch(lasting_port()?, &flags.collect::<Vec<_>>()).map(|()| node)
+            node.launch(free_port()?, &flags.collect::<Vec<_>>()).map(|()| node)
         };
         Ok(Self { nodes: (0..binds.len().max(1)).map(node).collect::<Result<_>>()?, links })
     }
@@ -97,11 +96,4 @@ impl Cluster {
     pub fn kill(&mut self) {
         self.nodes.iter_mut().for_each(Server::kill);
     }
-}
-
-/// A free port below those that the kernel hands out, so that nothing takes it while its node is down.
-fn lasting_port() -> Result<u16> {
-    wait_for("a free port", || {
-        Ok(Some(rand::random_range(15_000..32_000)).filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()))
-    })
 }
