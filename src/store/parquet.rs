@@ -1,85 +1,31 @@
 //! Parquet with an encoding chosen for each column, and reads that touch only what they need.
 
+mod chunk;
+mod packing;
+mod values;
+mod write;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
-use arrow::datatypes::{DataType, SchemaRef};
-use bytes::Bytes;
+use arrow::datatypes::SchemaRef;
 use parquet::DecodeResult;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataPushDecoder;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
 
-use super::{Files, StoredFile, batch_bytes};
-use crate::codec::Rows;
+pub use self::write::write_parquet;
+
+use super::{Files, StoredFile};
 use crate::{Error, Result};
 
-const SAMPLE_ROWS: usize = 4096;
 const BATCH_ROWS: usize = 8192;
-const PAGE_ROWS: usize = 32 << 10;
-
-/// Whether so many of a column's first values differ that a dictionary would only add work.
-fn is_mostly_distinct(column: &ArrayRef) -> bool {
-    let (sample, mut rows) = (column.slice(0, column.len().min(SAMPLE_ROWS)), Rows::default());
-    if rows.encode(None, &[&sample], sample.len()).is_err() {
-        return true;
-    }
-    // A value that comes only twice, such as the key of two rows, gains nothing from a dictionary either.
-    let mut counts: hashbrown::HashMap<&[u8], usize> = hashbrown::HashMap::new();
-    rows.iter().for_each(|value| *counts.entry(value).or_default() += 1);
-    counts.values().filter(|&&count| count > 2).sum::<usize>() < sample.len() / 8
-}
-
-/// One row group, under zstd. Times and other distinct numbers are stored as deltas, repeating values in a
-/// dictionary. Numbers and times have statistics for each page.
-pub fn write_parquet(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Bytes> {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_max_row_group_row_count(None)
-        .set_data_page_row_count_limit(PAGE_ROWS)
-        .set_dictionary_page_size_limit(4 << 20)
-        .set_write_batch_size(4096);
-    let sample = batches.iter().max_by_key(|batch| batch.num_rows());
-    for (field, column) in schema.fields().iter().zip(sample.map_or(&[][..], RecordBatch::columns)) {
-        let path = || ColumnPath::from(field.name().as_str());
-        let plain = match field.data_type() {
-            DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
-            // What cannot be null is a rollup's lanes: small numbers, for which a dictionary is only slower.
-            DataType::Int64 if !field.is_nullable() || is_mostly_distinct(column) => {
-                Some(Encoding::DELTA_BINARY_PACKED)
-            }
-            DataType::Utf8 | DataType::Binary if is_mostly_distinct(column) => Some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
-            _ => None,
-        };
-        if let Some(encoding) = plain {
-            properties = properties.set_column_dictionary_enabled(path(), false).set_column_encoding(path(), encoding);
-        }
-        if matches!(field.data_type(), DataType::Utf8 | DataType::Binary) {
-            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
-        }
-    }
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let write = || {
-        let mut writer = ArrowWriter::try_new_with_options(
-            Vec::with_capacity(batches.iter().map(batch_bytes).sum::<usize>() / 4),
-            Arc::clone(schema),
-            options,
-        )?;
-        batches.iter().try_for_each(|batch| writer.write(batch))?;
-        writer.into_inner()
-    };
-    write().map(Bytes::from).map_err(|error| Error::Internal(format!("cannot write Parquet: {error}")))
-}
 
 /// A file that [`write_parquet`] made, with its footer read.
 pub struct ParquetFile {
