@@ -1,7 +1,8 @@
 //! Small tools for blocking code that shares a runtime's threads.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::thread::Builder;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -14,6 +15,36 @@ use crate::{Error, Result};
 pub const QUERY_STACK_BYTES: usize = 8 << 20;
 /// An idle thread holds on to the memory that it allocated, until it ends.
 pub const IDLE_THREAD_LIFE: Duration = Duration::from_secs(1);
+
+/// Nicenesses. Against a thread of the usual priority, a query's gets a tenth of a core, and housekeeping a quarter.
+pub const QUERIES: i32 = 10;
+pub const HOUSEKEEPING: i32 = 5;
+
+/// Lowers this thread's priority for good. On Linux that is a thread's own, and those that it starts inherit it.
+pub fn give_way(niceness: i32) {
+    use rustix::process::{getpid, getpriority_process, setpriority_process};
+    let lowered = getpriority_process(Some(getpid())).and_then(|usual| setpriority_process(None, usual + niceness));
+    if let Err(error) = lowered {
+        tracing::debug!("background work runs at the usual priority: {error}");
+    }
+}
+
+/// Runs `tasks` on up to `threads` threads that give way to live writes, and returns their results in order.
+pub fn housekeep<T: Send>(threads: usize, tasks: Vec<impl FnOnce() -> Result<T> + Send>) -> Result<Vec<T>> {
+    let (threads, queue) = (threads.min(tasks.len()), Mutex::new(tasks.into_iter().enumerate()));
+    let results = Mutex::new(BTreeMap::new());
+    let work = || {
+        give_way(HOUSEKEEPING);
+        for (number, task) in std::iter::from_fn(|| queue.lock().next()) {
+            let result = task().inspect_err(|_| queue.lock().by_ref().for_each(drop));
+            results.lock().insert(number, result);
+        }
+    };
+    let named = || Builder::new().name("housekeeper".to_owned());
+    std::thread::scope(|scope| (0..threads).try_for_each(|_| named().spawn_scoped(scope, work).map(drop)))
+        .map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
+    results.into_inner().into_values().collect()
+}
 
 /// Waits for a task from any thread that may block.
 pub fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
@@ -147,6 +178,6 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<std::thread::JoinHandle<T>> {
-    let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    let spawned = Builder::new().name(name.to_owned()).spawn(work);
     spawned.map_err(|error| Error::Unavailable(format!("cannot start the thread {name}: {error}")))
 }

@@ -42,7 +42,7 @@ pub use report::{Corrected, Period, Progress, Question, Reason, ReportAction, Re
 pub use segment::{Body, Bound, Rows, Segment, batch_bytes, fingerprints};
 pub use taken::Taken;
 pub use token::{Role, Token};
-pub use trail::{Checkpoint, RunRef, Trail};
+pub use trail::{CHECKPOINTS, Checkpoint, RunRef, Trail};
 
 /// The version of the store's format. A store of a later one is refused.
 pub const FORMAT: u32 = 1;

@@ -32,13 +32,28 @@ fn map(file: &File) -> io::Result<Bytes> {
 
 impl Cache {
     pub fn new(folder: PathBuf, writers: usize, failure: Arc<Failure>) -> Self {
-        Self { folder, writers: Claims::new(writers), failure }
+        let cache = Self { folder, writers: Claims::new(writers), failure };
+        _ = std::fs::remove_dir_all(cache.discarded());
+        cache
+    }
+
+    /// Where a damaged cache waits to be deleted.
+    fn discarded(&self) -> PathBuf {
+        self.folder.with_extension("damaged")
     }
 
     /// A run, if it is there and its index is whole.
     pub fn open(&self, name: &str) -> Option<Slice> {
-        let bytes = map(&File::open(self.folder.join(name)).ok()?).ok()?;
-        Batch::open(name.to_owned(), bytes).ok().map(Slice::from)
+        Batch::open(name.to_owned(), self.bytes(name).ok()?).ok().map(Slice::from)
+    }
+
+    /// A run's bytes, unchecked.
+    pub fn bytes(&self, name: &str) -> Result<Bytes> {
+        File::open(self.folder.join(name)).and_then(|file| map(&file)).map_err(|_| Self::gone(name))
+    }
+
+    pub fn gone(name: &str) -> Error {
+        Error::Unavailable(format!("the run {name} has gone from the cache"))
     }
 
     /// Writes a run, in place of any of that name.
@@ -65,9 +80,16 @@ impl Cache {
     /// opening again rebuilds them.
     pub fn check<'a>(&self, slices: impl IntoIterator<Item = &'a Slice>) -> Result<()> {
         let Some(damaged) = slices.into_iter().find_map(|slice| slice.batch.check().err()) else { return Ok(()) };
-        self.delete(self.list());
+        // All go at once, since the first missing run makes another process fail and end this one. After a failure
+        // the folder may be the next attempt's already.
+        if self.failure.check().is_ok() && std::fs::rename(&self.folder, self.discarded()).is_err() {
+            self.delete(self.list());
+        }
         let path = self.folder.join(&damaged.0);
-        Err(self.failure.raise(Error::Unavailable(format!("{} is damaged, and will be rebuilt", path.display()))))
+        let error =
+            self.failure.raise(Error::Unavailable(format!("{} is damaged, and will be rebuilt", path.display())));
+        _ = std::fs::remove_dir_all(self.discarded());
+        Err(error)
     }
 
     pub fn cannot_write(&self, error: &io::Error) -> Error {
@@ -80,6 +102,7 @@ impl Runs for Background {
         let promise = Promise { name: format!("{:032x}.run", rand::random::<u128>()), run: Arc::new(OnceLock::new()) };
         let (cache, Promise { name, run }) = (Arc::clone(&self.0), promise.clone());
         let started = parallel::spawn("run-writer", move || {
+            parallel::give_way(parallel::HOUSEKEEPING);
             let _turn = cache.writers.claim(urgent);
             _ = run.set(cache.create(&name, writer).map_err(Arc::new));
         });

@@ -12,8 +12,8 @@ use super::member::Member;
 use super::protocol::{Reply, Request};
 use super::wire::Wire;
 use super::{Cache, Cluster, unexpected};
+use crate::Result;
 use crate::store::RunRef;
-use crate::{Error, Result};
 
 /// A run is fetched in pieces of this size.
 const PIECE_BYTES: usize = 4 << 20;
@@ -41,7 +41,7 @@ impl RunRequest {
             Self::List => Reply::Names(cache.list()),
             Self::Find(names) => Reply::Names(names.into_iter().filter(|name| cache.open(name).is_some()).collect()),
             Self::Read { name, start } => {
-                let whole = cache.open(&name).ok_or_else(|| gone(&name))?.batch.bytes().clone();
+                let whole = cache.bytes(&name)?;
                 Reply::Piece(whole.slice(start.min(whole.len())..whole.len().min(start + PIECE_BYTES)))
             }
             Self::Write { name, bytes } => {
@@ -60,10 +60,6 @@ impl RunRequest {
             }
         })
     }
-}
-
-fn gone(name: &str) -> Error {
-    Error::Unavailable(format!("the run {name} has gone from the cache"))
 }
 
 impl Member {

@@ -19,6 +19,8 @@ pub struct Budget {
     pub group_bytes: usize,
     /// How many groups may be under way.
     pub groups: usize,
+    /// A checkpoint is due when the rows in the log take this much.
+    pub tail_bytes: usize,
     /// The most that an all-or-nothing write may decode to.
     pub request_bytes: usize,
     /// For each worker.
@@ -63,6 +65,7 @@ impl Budget {
             threads: cores.min(groups),
             group_bytes,
             groups,
+            tail_bytes: (memory / 24).min(192 * MIB),
             request_bytes: (memory / 8).min(512 * MIB),
             hot_bytes: forced.unwrap_or(hot_bytes),
             matching_bytes: memory / 6,

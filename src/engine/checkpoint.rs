@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::MutexGuard;
 use trueup_dataflows::Arrangement;
 
 use super::core::Core;
-use super::ledger::Backlog;
+use super::ledger::{Backlog, Book};
 use super::write::Turn;
 use crate::Result;
 use crate::cluster::Command;
-use crate::store::{Action, Catalog, Checkpoint, Receipt, StoredFile};
+use crate::store::{Action, CHECKPOINTS, Catalog, Checkpoint, Receipt, StoredFile};
 
 /// A checkpoint is due after so much. These bound the time that a restart takes.
 const MOST_ROWS: u64 = 8_000_000;
@@ -44,7 +45,7 @@ impl Core {
     /// Whether the log holds `times` what makes a checkpoint due.
     fn is_over(&self, backlog: &Backlog, times: u64) -> bool {
         backlog.tails > times * MOST_TAILS
-            || backlog.tail_bytes > times as usize * self.budget.group_bytes
+            || backlog.tail_bytes > times as usize * self.budget.tail_bytes
             || backlog.commits > times * MOST_COMMITS
     }
 
@@ -124,7 +125,7 @@ impl Core {
 
     fn write_checkpoint(self: &Arc<Self>, last: &mut LastCheckpoint) -> Result<()> {
         let runs_before = self.cluster.list_runs()?;
-        let in_use = self.cut_checkpoint(last, Some(Vec::new()))?;
+        let in_use = self.commit_checkpoint(last, Vec::new())?;
         self.ledger.lock().log.discard_until(last.stored.catalog.epoch);
         if !self.turns.is_held(&Turn::Migration) {
             self.cluster.delete_runs(runs_before.difference(&in_use).cloned().collect())?;
@@ -134,14 +135,22 @@ impl Core {
 
     /// Does all the work of a checkpoint but its commit, which leaves the next one little to do.
     pub fn rehearse_checkpoint(self: &Arc<Self>) -> Result<()> {
-        self.cut_checkpoint(&mut self.last_checkpoint.lock(), None).map(drop)
+        self.cut_checkpoint(&mut self.last_checkpoint.lock(), |_| Ok(self.ledger.lock())).map(drop)
     }
 
-    /// Writes a checkpoint, and unless `actions` is `None` commits it with them. Returns the runs in use.
-    pub fn cut_checkpoint(
-        self: &Arc<Self>,
+    /// Writes a checkpoint and commits it with `actions`. Returns the runs in use.
+    pub fn commit_checkpoint(&self, last: &mut LastCheckpoint, actions: Vec<Action>) -> Result<BTreeSet<String>> {
+        self.cut_checkpoint(last, |checkpoint| {
+            let (file, mut book) = (self.files.write_json(CHECKPOINTS, checkpoint)?, self.ledger.lock());
+            book.record(actions, Some(file)).map(|()| book)
+        })
+    }
+
+    /// `commit` gives the book, in which the checkpoint's files then take the place of those that they merged.
+    fn cut_checkpoint<'a>(
+        &'a self,
         last: &mut LastCheckpoint,
-        actions: Option<Vec<Action>>,
+        commit: impl FnOnce(&Checkpoint) -> Result<MutexGuard<'a, Book>>,
     ) -> Result<BTreeSet<String>> {
         let (cut, backlog, receipts) = {
             let mut book = self.ledger.lock();
@@ -154,7 +163,7 @@ impl Core {
         };
         let written = cut.wait().map(|snapshot| Arc::clone(&snapshot.catalog));
         let (checkpoint, in_use) = written
-            .and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts, actions))
+            .and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts, commit))
             .inspect_err(|_| {
                 self.ledger.lock().backlog += backlog;
             })?;
@@ -162,12 +171,12 @@ impl Core {
         Ok(in_use)
     }
 
-    fn write_cut(
-        self: &Arc<Self>,
+    fn write_cut<'a>(
+        &'a self,
         last: &Checkpoint,
         catalog: &Catalog,
         receipts: &[Receipt],
-        actions: Option<Vec<Action>>,
+        commit: impl FnOnce(&Checkpoint) -> Result<MutexGuard<'a, Book>>,
     ) -> Result<(Checkpoint, BTreeSet<String>)> {
         let mut checkpoint = Checkpoint { seed: self.seed, catalog: catalog.clone(), ..Checkpoint::default() };
         let merges = self.compact(catalog)?;
@@ -187,10 +196,8 @@ impl Core {
         }
         checkpoint.rollup_files.extend(self.write_rollup_files(&unwritten)?);
 
-        let file = actions.as_ref().map(|_| self.files.write_json("checkpoints", &checkpoint)).transpose()?;
         let visible = {
-            let mut book = self.ledger.lock();
-            actions.map(|actions| book.record(actions, file)).transpose()?;
+            let mut book = commit(&checkpoint)?;
             book.recent.drain(..receipts.len());
             merges.iter().for_each(|merge| merge.apply(Arc::make_mut(&mut book.catalog)));
             book.publish(Vec::new(), Command::None)

@@ -9,8 +9,8 @@ use arrow::compute::interleave_record_batch;
 
 use super::core::Core;
 use super::pieces::Shelf;
-use crate::Result;
 use crate::store::{Catalog, Ids, Rows, Segment};
+use crate::{Result, parallel};
 
 /// Files whose rows take less than this are always worth merging.
 const TINY_BYTES: usize = 256 << 10;
@@ -69,18 +69,18 @@ fn in_order(mut parts: Vec<Rows>) -> Result<Vec<RecordBatch>> {
 
 impl Core {
     /// Writes the files that leave `catalog` without tails.
-    pub fn compact(self: &Arc<Self>, catalog: &Catalog) -> Result<Vec<Merged>> {
+    pub fn compact(&self, catalog: &Catalog) -> Result<Vec<Merged>> {
         let mut tasks = Vec::new();
         for (table, day, stored) in catalog.days() {
             let shelves = (0..self.pipeline.streams.len()).flat_map(|stream| Shelf::ALL.map(|shelf| (stream, shelf)));
             for set in choose(&stored.live, self.budget.group_bytes) {
                 let known = shelves.clone().find(|&(stream, shelf)| shelf.table(self.stream_name(stream)) == table);
                 let Some(schema) = known.map(|(stream, shelf)| self.shelf_schema(stream, shelf)) else { continue };
-                let (core, table) = (Arc::clone(self), table.to_owned());
+                let table = table.to_owned();
                 tasks.push(move || {
                     let (columns, mut parts) = (Vec::from_iter(0..schema.fields().len()), Vec::new());
                     for segment in &set {
-                        for rows in segment.read(&core.files, &schema, &columns, &segment.ids, &[])? {
+                        for rows in segment.read(&self.files, &schema, &columns, &segment.ids, &[])? {
                             parts.push(rows?);
                         }
                     }
@@ -88,11 +88,11 @@ impl Core {
                     ids.optimize();
                     let checksum = set.iter().fold(0_u64, |sum, segment| sum.wrapping_add(segment.checksum));
                     let bytes = set.iter().map(|segment| segment.bytes).sum();
-                    let body = core.write_rows(&table, day, &schema, &in_order(parts)?)?;
+                    let body = self.write_rows(&table, day, &schema, &in_order(parts)?)?;
                     Ok(Merged { table, day, segment: Arc::new(Segment { ids, checksum, bytes, body }) })
                 });
             }
         }
-        self.ordered().collect(tasks)
+        parallel::housekeep(self.budget.threads, tasks)
     }
 }

@@ -14,10 +14,11 @@ use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, SchemaRef};
 use trueup_dataflows::{Builder, Record, Slice, Sorter, keys, lanes};
 
 use super::core::Core;
+use crate::cluster::Cache;
 use crate::cluster::groups::{self, Groups};
 use crate::pipeline::Rollup;
 use crate::store::{ParquetFile, StoredFile, write_parquet};
-use crate::{Error, Result, codec};
+use crate::{Error, Result, codec, parallel};
 
 const BATCH_GROUPS: usize = 8192;
 const WIDE: DataType = DataType::Decimal128(38, 0);
@@ -71,24 +72,21 @@ fn to_batch(rollup: &Rollup, schema: &SchemaRef, records: &[Record<'_>]) -> Resu
 
 impl Core {
     /// Writes the files of each of these runs of rollups.
-    pub fn write_rollup_files(
-        self: &Arc<Self>,
-        runs: &[(usize, String)],
-    ) -> Result<BTreeMap<String, Vec<Arc<StoredFile>>>> {
+    pub fn write_rollup_files(&self, runs: &[(usize, String)]) -> Result<BTreeMap<String, Vec<Arc<StoredFile>>>> {
         let (mut tasks, mut files) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (rollup, name) in runs {
-            let gone = || self.failure.raise(Error::Unavailable(format!("the run {name} has gone from the cache")));
-            let run = self.cluster.fetch_run(name)?.ok_or_else(gone)?;
+            let run = self.cluster.fetch_run(name)?.ok_or_else(|| self.failure.raise(Cache::gone(name)))?;
             let group_bytes = 2 * run.size() / run.range.len().max(1) + 8 * self.pipeline.rollups[*rollup].lanes;
             let length = (self.budget.group_bytes / group_bytes).max(1);
             for start in run.range.clone().step_by(length) {
                 let range = Range { start, end: run.range.end.min(start + length) };
-                let (core, rollup, name, stretch) =
-                    (Arc::clone(self), *rollup, name.clone(), Slice { range, ..run.clone() });
-                tasks.push(move || Ok((name, core.write_stretch(rollup, &stretch)?)));
+                let stretch = Slice { range, ..run.clone() };
+                tasks.push(move || Ok((name, self.write_stretch(*rollup, &stretch)?)));
             }
         }
-        self.ordered().collect(tasks)?.into_iter().for_each(|(name, file)| files.entry(name).or_default().push(file));
+        for (name, file) in parallel::housekeep(self.budget.threads, tasks)? {
+            files.entry(name.clone()).or_default().push(file);
+        }
         Ok(files)
     }
 

@@ -16,8 +16,6 @@ use super::watched::Watch;
 use super::{Source, Ticket, classify, memory};
 use crate::{Error, Result, parallel};
 
-/// Against a thread of the usual priority, one of these gets a tenth of a core.
-const NICENESS: i32 = 10;
 /// Scans block a thread each while they wait.
 const MOST_THREADS: usize = 1 << 14;
 /// A query that scans more parts than this is heavy.
@@ -37,7 +35,7 @@ impl Threads {
             .thread_name("query")
             .max_blocking_threads(MOST_THREADS)
             .thread_keep_alive(parallel::IDLE_THREAD_LIFE)
-            .on_thread_start(give_way)
+            .on_thread_start(|| parallel::give_way(parallel::QUERIES))
             .build();
         let runtime = runtime.map_err(|error| Error::Unavailable(format!("cannot start threads: {error}")))?;
         work(runtime.handle());
@@ -87,21 +85,12 @@ pub fn aside<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("query".into()).stack_size(parallel::QUERY_STACK_BYTES);
         let thread = thread.spawn_scoped(scope, || {
-            give_way();
+            parallel::give_way(parallel::QUERIES);
             work()
         });
         let thread = thread.map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
-}
-
-/// On Linux a priority is a thread's own. A thread that one of these starts has inherited it already.
-fn give_way() {
-    use rustix::process::{getpid, getpriority_process, setpriority_process};
-    let lowered = getpriority_process(Some(getpid())).and_then(|usual| setpriority_process(None, usual + NICENESS));
-    if let Err(error) = lowered {
-        tracing::debug!("queries run at the usual priority: {error}");
-    }
 }
 
 fn class_of(plan: &Arc<dyn ExecutionPlan>) -> Result<Class> {

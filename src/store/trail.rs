@@ -10,7 +10,7 @@ use super::commit::{FOLDER, Record, name};
 use super::{Action, Catalog, Files, Receipt, Receipts, StoredFile};
 use crate::{Error, Result};
 
-pub(super) const CHECKPOINTS: &str = "checkpoints";
+pub const CHECKPOINTS: &str = "checkpoints";
 /// Records are asked for this many at a time.
 const AT_ONCE: u64 = 32;
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::json;
 use trueup_harness::Error;
+use trueup_harness::launcher::files_under;
 
 use crate::shop::{self, ORDERS_AND_CENTS, TAKINGS, many_orders, order, visit};
 use crate::support::{Must, TWO_PROCESSES, Trueup, assert_mentions, eventually, flip_a_byte, lines, patiently};
@@ -52,6 +53,27 @@ fn a_flipped_byte_in_stored_parquet_is_an_error_that_names_the_file() {
     let error =
         server.restart().and_then(|()| server.client().sql("select max(ts), max(visit), sum(cents) from orders"));
     assert_mentions(&error.unwrap_err().to_string(), &[file.file_name().unwrap().to_str().unwrap()]);
+}
+
+/// The process that meets the damage clears the cache under the others, and they all end before the second attempt.
+#[test]
+fn a_start_mends_a_damaged_cache_whichever_process_meets_it_first() {
+    let mut server = Trueup::new(shop::PIPELINE);
+    server.set_env("TRUEUP_HOT_BYTES", "0");
+    server.start(&["--processes", "3", "--workers", "2"]).must();
+    for round in 0..12 {
+        (0..20).for_each(|_| _ = server.client().post_lines("orders", many_orders(10 + round, 50).0).must());
+        let totals = server.rows(ORDERS_AND_CENTS);
+        server.run("checkpoint", &[]);
+        server.kill();
+        files_under(&server.cache().join("runs")).iter().step_by(20).for_each(|run| flip_a_byte(run, |_| 3));
+        server.restart().must();
+        assert_eq!(json!(patiently(|| server.client().sql(ORDERS_AND_CENTS)).rows), totals);
+        // Damage that no read has met yet would interrupt the next round.
+        server.kill();
+        std::fs::remove_dir_all(server.cache()).must();
+        server.restart().must();
+    }
 }
 
 #[test]

@@ -108,7 +108,7 @@ impl Backfill<'_> {
         };
         let mut last = new.last_checkpoint.lock();
         last.stored.receipts.clone_from(&old_last.stored.receipts);
-        if let Err(error) = new.cut_checkpoint(&mut last, Some(vec![define])) {
+        if let Err(error) = new.commit_checkpoint(&mut last, vec![define]) {
             // It may have happened, which the old core finds out with its next commit.
             old_book.log = new.ledger.lock().log.clone();
             return Err(error);
