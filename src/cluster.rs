@@ -29,7 +29,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use trueup_dataflows::Tally;
 
 pub use cache::Cache;
 pub use evaluate::decode as decode_rows;
@@ -150,9 +149,4 @@ impl Drop for Cluster {
 
 fn unexpected() -> Error {
     Error::Internal("a member answered another question than was asked".to_owned())
-}
-
-/// A tally as it goes over the wire.
-fn flatten(tally: Tally) -> (i64, u64) {
-    (tally.rows, tally.checksum)
 }

@@ -12,10 +12,28 @@
 mod decode;
 mod encode;
 
-pub use decode::{read_column, skip_column, value_length};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::Float64Type;
+
+pub use decode::{read_column, read_columns, value_length};
 pub use encode::Rows;
 
 const NULL: u8 = 0xff;
+
+/// One of the floats that SQL holds equal to this.
+fn canonical(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value + 0.0 }
+}
+
+/// A column as it would be after encoding and reading it.
+pub fn as_read_back(column: &ArrayRef) -> ArrayRef {
+    match column.as_primitive_opt::<Float64Type>() {
+        Some(floats) => Arc::new(floats.unary::<_, Float64Type>(canonical)),
+        None => Arc::clone(column),
+    }
+}
 
 /// Maps a float's bits to a whole number that sorts as it does. It is its own inverse.
 fn ordered_bits(bits: i64) -> i64 {
@@ -24,9 +42,7 @@ fn ordered_bits(bits: i64) -> i64 {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::{ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, StringArray};
+    use arrow::array::{BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, StringArray};
     use arrow::compute::{SortOptions, sort};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -39,7 +55,7 @@ mod tests {
         rows.encode(None, &[&column, &column], column.len()).unwrap();
         let mut cursors: Vec<&[u8]> = rows.iter().collect();
         assert!(cursors.is_sorted());
-        skip_column(column.data_type(), &mut cursors);
+        decode::skip_column(column.data_type(), &mut cursors);
         assert_eq!(&read_column(column.data_type(), &mut cursors).unwrap(), &column);
         assert!(cursors.iter().all(|rest| rest.is_empty()));
     }
@@ -76,5 +92,7 @@ mod tests {
         rows.encode(None, &[&column], 4).unwrap();
         let rows: Vec<_> = rows.iter().collect();
         assert_eq!((rows[0], rows[2]), (rows[1], rows[3]));
+        // Arrow compares the bits.
+        assert_eq!(&read_column(column.data_type(), &mut rows.clone()).unwrap(), &as_read_back(&column));
     }
 }

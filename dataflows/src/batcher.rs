@@ -12,11 +12,11 @@ use crate::trace::Contents;
 /// Records are fetched this many ahead of being copied.
 const AHEAD: usize = 256;
 
-/// An update's key, its part, and its place in that part.
-type Place = (u64, u32, u32);
+/// An update's key and its encoded record.
+type Place<'a> = (u64, &'a [u8]);
 
 /// The places of all updates by key. Keys are hashes, so one pass on their high bits leaves little to sort.
-fn order_by_key(parts: &[Columns<'_>]) -> Vec<Place> {
+fn order_by_key<'a>(parts: &[Columns<'a>]) -> Vec<Place<'a>> {
     let keys = || parts.iter().flat_map(|part| part.keys).copied();
     let (count, least, most) =
         keys().fold((0_usize, u64::MAX, 0), |(n, low, high), key| (n + 1, low.min(key), high.max(key)));
@@ -27,10 +27,10 @@ fn order_by_key(parts: &[Columns<'_>]) -> Vec<Place> {
     keys().for_each(|key| ends[bucket(key)] += 1);
     ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
     let mut order = vec![Place::default(); count];
-    for (part, number) in parts.iter().zip(0..) {
-        for (&key, index) in part.keys.iter().zip(0..) {
-            let end = &mut ends[bucket(key)];
-            order[*end as usize] = (key, number, index);
+    for part in parts {
+        for place in part.updates() {
+            let end = &mut ends[bucket(place.0)];
+            order[*end as usize] = place;
             *end += 1;
         }
     }
@@ -45,25 +45,24 @@ fn order_by_key(parts: &[Columns<'_>]) -> Vec<Place> {
 /// Sorts updates by key and data, and adds up equal ones. Only keys and places move until the end.
 fn sort(parts: &[Columns<'_>], filtered: bool) -> Option<Slice> {
     let order = order_by_key(parts);
-    let encoded = |&(_, part, index): &Place| parts[part as usize].encoded(index as usize);
     let mut builder = Builder::in_memory(order.len(), parts.iter().map(|part| part.records.len()).sum(), filtered);
     let (mut adder, mut records, mut unfetched, mut fetched) = (Adder::default(), Vec::new(), order.chunks(AHEAD), 0);
     for same_key in order.chunk_by(|a, b| a.0 == b.0) {
         if fetched <= 0 {
             // Nothing waits for these loads, so their cache misses overlap.
             std::hint::black_box(
-                unfetched.next().unwrap_or_default().iter().map(encoded).map(touch).fold(0, |a, b| a ^ b),
+                unfetched.next().unwrap_or_default().iter().fold(0, |all, place| all ^ touch(place.1)),
             );
             fetched += AHEAD as isize;
         }
         fetched -= same_key.len() as isize;
         let key = same_key[0].0;
         if let [place] = same_key {
-            builder.push_encoded(key, encoded(place));
+            builder.push_encoded(key, place.1);
             continue;
         }
         records.clear();
-        records.extend(same_key.iter().map(encoded).map(Record::parse));
+        records.extend(same_key.iter().map(|place| Record::parse(place.1)));
         records.sort_unstable_by_key(|record| record.data);
         for equal in records.chunk_by(|a, b| a.data == b.data) {
             let difference = adder.sum(equal.iter().map(|record| record.difference));

@@ -1,4 +1,7 @@
 //! Changes to streams and to sessions' events, on their way to the host's expressions.
+//!
+//! Nearly every row stands, and a root's event depends on no other row. So the host counts those as it sends the
+//! rows, while it has them in columns, and a row that turns out to be a repeat is taken back here.
 
 use crate::outbox::Outbox;
 use crate::plan::Plan;
@@ -35,7 +38,8 @@ pub trait Evaluate {
     /// Whether any rollup reads this stream's rows in this table.
     fn reads(&self, table: Table, stream: usize) -> bool;
 
-    /// Adds what these events of one stream contribute, times their signs, to `sums`.
+    /// Adds what these events of one stream contribute, times their signs, to `sums`. They are followers' events,
+    /// or they undo what [`Dataflow::send`](crate::Dataflow::send) had counted for a repeat.
     fn evaluate(&mut self, table: Table, stream: usize, events: &[Event<'_>], sums: &mut Sums<'_>);
 }
 
@@ -49,7 +53,7 @@ pub(crate) struct Shared {
     pub released: Vec<Option<u64>>,
     pub outbox: Outbox,
     seed: u64,
-    evaluate: Box<dyn Evaluate>,
+    pub evaluate: Box<dyn Evaluate>,
     /// Live, then staged.
     combiners: [Vec<Combiner>; 2],
 }
@@ -68,6 +72,18 @@ impl Shared {
         }
     }
 
+    /// The tables in which a stream's rows are counted as they are sent.
+    pub fn counted_in(&self, stream: usize) -> impl Iterator<Item = Table> {
+        let rooted =
+            self.sessions_of[stream].iter().filter(move |&&session| self.plan.sessions[session].root == stream);
+        let tables = std::iter::once(Table::Stream).chain(rooted.copied().map(Table::Events));
+        tables.filter(move |&table| self.evaluate.reads(table, stream))
+    }
+
+    pub fn sums(&mut self, staged: bool) -> Sums<'_> {
+        Sums { seed: self.seed, combiners: &mut self.combiners[usize::from(staged)], outbox: &mut self.outbox }
+    }
+
     /// Everything sent since the last call.
     pub fn drain(&mut self, epoch: Epoch) -> impl Iterator<Item = Parcel> {
         self.combiners.iter_mut().flatten().for_each(|combiner| combiner.flush(&mut self.outbox));
@@ -75,25 +91,26 @@ impl Shared {
     }
 }
 
-/// Gathers the events of one table into batches by stream and view.
+/// Gathers events into batches by stream and view.
 pub(crate) struct Events<'a> {
-    table: Table,
-    /// Two for each stream, live and staged; `None` when no rollup reads it.
-    waiting: Vec<Option<Vec<Event<'a>>>>,
+    /// For each stream, the tables that its events are of.
+    tables: Vec<Vec<Table>>,
+    /// Two for each stream, live and staged.
+    waiting: Vec<Vec<Event<'a>>>,
 }
 
 impl<'a> Events<'a> {
-    pub fn new(table: Table, shared: &Shared) -> Self {
-        let slots = 0..2 * shared.plan.streams.len();
-        Self { table, waiting: slots.map(|slot| shared.evaluate.reads(table, slot / 2).then(Vec::new)).collect() }
+    pub fn new(shared: &Shared, tables: impl Fn(usize) -> Vec<Table>) -> Self {
+        let streams = shared.plan.streams.len();
+        Self { tables: (0..streams).map(tables).collect(), waiting: vec![Vec::new(); 2 * streams] }
     }
 
     #[inline]
     pub fn push(&mut self, shared: &mut Shared, stream: usize, staged: bool, event: Event<'a>) {
         let slot = 2 * stream + usize::from(staged);
-        if let Some(events) = &mut self.waiting[slot] {
-            events.push(event);
-            if events.len() == BATCH {
+        if !self.tables[stream].is_empty() {
+            self.waiting[slot].push(event);
+            if self.waiting[slot].len() == BATCH {
                 self.evaluate(shared, slot);
             }
         }
@@ -104,10 +121,11 @@ impl<'a> Events<'a> {
     }
 
     fn evaluate(&mut self, shared: &mut Shared, slot: usize) {
-        if let Some(events) = self.waiting[slot].as_mut().filter(|events| !events.is_empty()) {
-            let Shared { seed, combiners, outbox, evaluate, .. } = shared;
-            let mut sums = Sums { seed: *seed, combiners: &mut combiners[slot % 2], outbox };
-            evaluate.evaluate(self.table, slot / 2, events, &mut sums);
+        let Shared { seed, combiners, outbox, evaluate, .. } = shared;
+        let (events, mut sums) =
+            (&mut self.waiting[slot], Sums { seed: *seed, combiners: &mut combiners[slot % 2], outbox });
+        if !events.is_empty() {
+            self.tables[slot / 2].iter().for_each(|&table| evaluate.evaluate(table, slot / 2, events, &mut sums));
             events.clear();
         }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
 use differential_dataflow::trace::TraceReader;
+use serde::{Deserialize, Serialize};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::{DistributorPact, Pipeline};
 use timely::dataflow::operators::generic::OutputBuilder;
@@ -21,9 +22,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::batch::Slice;
 use crate::batcher::ParcelBatcher;
-use crate::events::{Evaluate, Event, Events, Shared, Table};
+use crate::events::{Evaluate, Shared, Table};
 use crate::parcel::{Parcel, ToItsWorker};
-use crate::plan::{Arrangement, Plan, Repeats};
+use crate::plan::{Arrangement, Plan};
+use crate::sums::Sums;
 use crate::trace::{Contents, Keep, Pile, PileTrace, Piles, Runs};
 use crate::{Epoch, keyed, lanes};
 
@@ -52,7 +54,7 @@ pub struct Weight {
 }
 
 /// A count and an order-independent checksum of updates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub rows: i64,
     pub checksum: u64,
@@ -71,6 +73,13 @@ impl Tally {
     pub(crate) fn add(&mut self, key: u64, data: &[u8], count: i64) {
         self.rows += count;
         self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(data, key).wrapping_mul(count as u64));
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        let add = |a: Self, b: Self| Self { rows: a.rows + b.rows, checksum: a.checksum.wrapping_add(b.checksum) };
+        tallies.fold(Self::default(), add)
     }
 }
 
@@ -185,16 +194,29 @@ impl Dataflow {
     }
 
     /// Inserts or retracts rows of one stream in the open epoch.
-    pub fn send<'a>(&mut self, stream: usize, weight: Weight, rows: impl Iterator<Item = Row<'a>>) {
+    ///
+    /// `count` adds what they would give a table's rollups if they all stood, times a sign. It is asked for the
+    /// stream's own table and for each session whose root the stream is, and must agree with [`Evaluate`].
+    /// `rows` may be empty for a stream with no id and no session.
+    pub fn send<'a>(
+        &mut self,
+        stream: usize,
+        weight: Weight,
+        rows: impl Iterator<Item = Row<'a>>,
+        mut count: impl FnMut(Table, i8, &mut Sums<'_>),
+    ) {
         let shared = &mut *self.shared.borrow_mut();
         let plan = shared.plan.streams[stream].clone();
         let sessions = shared.sessions_of[stream].iter();
         let sessions: Vec<_> = sessions.map(|&session| shared.plan.number(Arrangement::Session(session))).collect();
         let views = [(false, weight.live), (true, weight.corrected - weight.live)];
-        let (mut standing, mut carried) = (Events::new(Table::Stream, shared), Vec::new());
+        let (views, mut carried) = (views.into_iter().filter(|(_, sign)| *sign != 0), Vec::new());
+        for table in Vec::from_iter(shared.counted_in(stream)) {
+            views.clone().for_each(|(staged, sign)| count(table, sign, &mut shared.sums(staged)));
+        }
         for row in rows {
             let id = row.id.to_be_bytes();
-            for (staged, sign) in views.into_iter().filter(|(_, sign)| *sign != 0) {
+            for (staged, sign) in views.clone() {
                 if plan.is_arranged_by_id() {
                     carried.clear();
                     row.session_keys.iter().for_each(|key| carried.extend(key.to_le_bytes()));
@@ -204,17 +226,8 @@ impl Dataflow {
                 for (&session, &key) in sessions.iter().zip(row.session_keys) {
                     shared.outbox.push_row(session, staged, key, stream, [row.bytes, &id, &[]], sign);
                 }
-                if plan.repeats == Repeats::Never {
-                    standing.push(
-                        shared,
-                        stream,
-                        staged,
-                        Event { row: row.bytes, id: row.id, root: None, nth: 0, sign },
-                    );
-                }
             }
         }
-        standing.flush(shared);
     }
 
     /// Closes the open epoch, and works until every arrangement has it. Returns false if `stop` came first,

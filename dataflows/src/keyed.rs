@@ -149,11 +149,14 @@ impl<'a> Operator<'_, 'a> {
         }
     }
 
-    /// Most keys come as one row with no history: it stands, and has no root.
+    /// Most keys come as one row with no history: it stands, and has no root. A root has been counted already.
     #[inline]
     fn lone_row(&mut self, found: &Found<'a>) {
         let record = found.batch.record(found.range.start);
         let (stream, row) = (record.data[PREFIX - 1].into(), &record.data[PREFIX..]);
+        if self.plan.as_ref().is_some_and(|session| session.root == stream) {
+            return;
+        }
         let sign = lanes::count(record.difference) as i8;
         self.emitter.targets = if found.kind == NEW_LIVE { TO_LIVE } else { TO_STAGED };
         self.emitter.status(stream, row, Status::Standing, sign);

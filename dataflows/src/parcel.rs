@@ -46,10 +46,12 @@ pub(crate) struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
+    /// Each key with its encoded record.
     #[inline]
-    pub fn encoded(&self, index: usize) -> &'a [u8] {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.records[start as usize..self.ends[index] as usize]
+    pub fn updates(self) -> impl Iterator<Item = (u64, &'a [u8])> {
+        let mut start = 0;
+        let record = move |&end: &u64| &self.records[std::mem::replace(&mut start, end as usize)..end as usize];
+        self.keys.iter().copied().zip(self.ends.iter().map(record))
     }
 }
 

@@ -7,8 +7,8 @@ use crate::outbox::Outbox;
 use crate::plan::{Arrangement, Plan};
 use crate::{keys, lanes};
 
-/// The lanes that one table holds, over all its slots.
-const TABLE_LANES: usize = 1 << 14;
+/// The lanes that one table holds, over all its slots. More would not stay in a core's own cache.
+const TABLE_LANES: usize = 1 << 12;
 
 #[derive(Clone, Default)]
 struct Slot {

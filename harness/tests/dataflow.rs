@@ -153,6 +153,9 @@ fn send(dataflow: &mut Dataflow, stream: usize, (time, (key, id, tie, number)): 
         stream,
         weight,
         [Row { id: number, bytes: &bytes, identity, session_keys: &[hash(key.into())] }].into_iter(),
+        |table, sign, sums| {
+            EveryEvent.evaluate(table, stream, &[Event { row: &bytes, id: number, root: None, nth: 0, sign }], sums);
+        },
     );
 }
 

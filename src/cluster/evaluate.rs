@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::TimestampMicrosecondType;
 use trueup_dataflows::keys::time_of;
 use trueup_dataflows::{Evaluate, Event, Sums, Table};
 
@@ -15,6 +16,14 @@ use crate::{Result, codec};
 
 /// For each rollup, the time from which events count.
 pub type Since = Rc<RefCell<Vec<i64>>>;
+
+/// Events of one stream, by column.
+struct Events<'a> {
+    inputs: BTreeMap<Input, ArrayRef>,
+    times: &'a [i64],
+    ids: &'a [u64],
+    signs: &'a [i8],
+}
 
 pub struct Expressions {
     layout: Arc<Layout>,
@@ -51,13 +60,10 @@ pub fn decode<'a>(
     }
     let Some(&last) = wanted.iter().rfind(|&&column| column != declared.time) else { return Ok(columns) };
     let mut cursors: Vec<&[u8]> = rows.map(|row| row.and_then(|row| row.get(8..)).unwrap_or_default()).collect();
-    for &column in layout.carried[stream].iter().take_while(|&&column| column <= last) {
-        if wanted.contains(&column) {
-            columns.push((column, codec::read_column(kind(column), &mut cursors)?));
-        } else {
-            codec::skip_column(kind(column), &mut cursors);
-        }
-    }
+    let carried = layout.carried[stream].iter().take_while(|&&column| column <= last);
+    let read =
+        codec::read_columns(carried.clone().map(|column| (kind(*column), wanted.contains(column))), &mut cursors)?;
+    columns.extend(carried.copied().filter(|column| wanted.contains(column)).zip(read));
     Ok(columns)
 }
 
@@ -93,23 +99,46 @@ impl Expressions {
         Ok(inputs)
     }
 
-    fn try_evaluate(&mut self, table: Table, stream: usize, events: &[Event<'_>], sums: &mut Sums<'_>) -> Result<()> {
-        let inputs = self.inputs(table, stream, events)?;
+    /// Adds what rows give a table as they stand: a stream's own, or the events of a session whose roots they are.
+    pub fn count(
+        &mut self,
+        table: Table,
+        stream: usize,
+        rows: &RecordBatch,
+        ids: &[u64],
+        sign: i8,
+        sums: &mut Sums<'_>,
+    ) {
+        let own = |input: &Input| if let Input::Own(column) = *input { Some((*input, column)) } else { None };
+        let wanted = feeds(&self.layout, table, stream).flat_map(|(_, feed)| &feed.inputs).filter_map(own);
+        // A repeat is taken back from its encoded form, which must give the same.
+        let inputs = wanted.map(|(input, column)| (input, codec::as_read_back(rows.column(column)))).collect();
+        let times = rows.column(self.layout.pipeline.streams[stream].time).as_primitive::<TimestampMicrosecondType>();
+        let events = Events { inputs, times: times.values(), ids, signs: &vec![sign; ids.len()] };
+        let added = self.add(table, stream, &events, sums);
+        self.fail_step_on(added);
+    }
+
+    /// Nothing of the step that is under way is then shown.
+    fn fail_step_on(&self, result: Result<()>) {
+        _ = result.map_err(|error| self.failure.raise(error));
+    }
+
+    fn add(&mut self, table: Table, stream: usize, events: &Events<'_>, sums: &mut Sums<'_>) -> Result<()> {
+        let Events { inputs, times, ids, signs } = events;
         for (rollup, feed) in feeds(&self.layout, table, stream) {
             let since = self.since.borrow()[rollup];
             if since == i64::MAX {
                 continue;
             }
             let arguments: Vec<_> = feed.inputs.iter().map(|input| Arc::clone(&inputs[input])).collect();
-            let Contribution { keep, keys, lanes, values, failures } = feed.evaluate(&arguments, events.len());
-            self.groups.encode(None, &keys.iter().collect::<Vec<_>>(), events.len())?;
+            let Contribution { keep, keys, lanes, values, failures } = feed.evaluate(&arguments, ids.len());
+            self.groups.encode(None, &keys.iter().collect::<Vec<_>>(), ids.len())?;
             let first_kind = keys.first().map(Array::data_type);
             let first = |group: &[u8]| first_kind.map_or(0, |kind| codec::value_length(kind, group));
-            let counts = |index: usize, event: &Event<'_>| {
-                keep.as_ref().is_none_or(|keep| keep.value(index)) && time_of(event.row) >= since
-            };
-            for (index, (event, group)) in events.iter().zip(self.groups.iter()).enumerate() {
-                if !counts(index, event) {
+            let counts = |index: usize| keep.as_ref().is_none_or(|keep| keep.value(index)) && times[index] >= since;
+            for (index, (&sign, group)) in signs.iter().zip(self.groups.iter()).enumerate() {
+                if !counts(index) {
                     continue;
                 }
                 let totals = sums.lanes(rollup, group, first(group));
@@ -121,22 +150,22 @@ impl Expressions {
                         Lane::Wide(wide) if wide.is_valid(index) => wide.values()[index],
                         _ => 0,
                     };
-                    totals[*lane] = totals[*lane].wrapping_add(if event.sign < 0 { -value } else { value });
+                    totals[*lane] = totals[*lane].wrapping_add(if sign < 0 { -value } else { value });
                 }
             }
             for (set, values, present) in &values {
-                self.values.encode(None, &[values], events.len())?;
+                self.values.encode(None, &[values], ids.len())?;
                 let (mut record, pairs) = (Vec::new(), self.groups.iter().zip(self.values.iter()));
-                for (index, (event, (group, value))) in events.iter().zip(pairs).enumerate() {
-                    if present.as_ref().is_none_or(|present| present.value(index)) && counts(index, event) {
+                for (index, (&sign, (group, value))) in signs.iter().zip(pairs).enumerate() {
+                    if present.as_ref().is_none_or(|present| present.value(index)) && counts(index) {
                         groups::write_member(group, *set, value, &mut record);
-                        *sums.count(rollup, &record, group.len(), first(group)) += i128::from(event.sign);
+                        *sums.count(rollup, &record, group.len(), first(group)) += i128::from(sign);
                     }
                 }
             }
-            for (index, cause) in failures.iter().filter(|(index, _)| time_of(events[*index].row) >= since) {
-                let group = groups::failed(events[*index].id, cause);
-                sums.lanes(rollup, &group, groups::FAILED.len())[0] += i128::from(events[*index].sign);
+            for (index, cause) in failures.iter().filter(|(index, _)| times[*index] >= since) {
+                let group = groups::failed(ids[*index], cause);
+                sums.lanes(rollup, &group, groups::FAILED.len())[0] += i128::from(signs[*index]);
             }
         }
         Ok(())
@@ -149,9 +178,11 @@ impl Evaluate for Expressions {
     }
 
     fn evaluate(&mut self, table: Table, stream: usize, events: &[Event<'_>], sums: &mut Sums<'_>) {
-        // The step that is under way then fails, and nothing of it is shown.
-        if let Err(error) = self.try_evaluate(table, stream, events, sums) {
-            self.failure.raise(error);
-        }
+        let times = Vec::from_iter(events.iter().map(|event| time_of(event.row)));
+        let (ids, signs): (Vec<_>, Vec<_>) = events.iter().map(|event| (event.id, event.sign)).unzip();
+        let added = self.inputs(table, stream, events).and_then(|inputs| {
+            self.add(table, stream, &Events { inputs, times: &times, ids: &ids, signs: &signs }, sums)
+        });
+        self.fail_step_on(added);
     }
 }

@@ -88,14 +88,7 @@ impl<'a> Groups<'a> {
 
     /// These grouping columns, ascending. It uses the groups up.
     pub fn keys(&mut self, kinds: &[DataType], wanted: &[usize]) -> Result<Vec<ArrayRef>> {
-        let mut columns = Vec::new();
-        for (key, kind) in kinds.iter().enumerate().take(wanted.last().map_or(0, |last| last + 1)) {
-            if wanted.contains(&key) {
-                columns.push(codec::read_column(kind, &mut self.groups)?);
-            } else {
-                codec::skip_column(kind, &mut self.groups);
-            }
-        }
-        Ok(columns)
+        let kinds = kinds.iter().enumerate().take(wanted.last().map_or(0, |last| last + 1));
+        codec::read_columns(kinds.map(|(key, kind)| (kind, wanted.contains(&key))), &mut self.groups)
     }
 }

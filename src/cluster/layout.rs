@@ -80,11 +80,15 @@ impl Layout {
         Self { pipeline, plan, carried, keys }
     }
 
+    /// Whether the dataflow keeps a stream's rows.
+    pub(super) fn is_arranged(&self, stream: usize) -> bool {
+        self.plan.streams[stream].repeats != Repeats::Never || !self.keys[stream].is_empty()
+    }
+
     /// How a stream's rows are arranged, if they are at all.
     pub fn describe_rows(&self, stream: usize) -> Option<String> {
         let (plan, keys) = (&self.plan.streams[stream], &self.keys[stream]);
-        (plan.repeats != Repeats::Never || !keys.is_empty())
-            .then(|| format!("{plan:?} {:?} {keys:?}", self.carried[stream]))
+        self.is_arranged(stream).then(|| format!("{plan:?} {:?} {keys:?}", self.carried[stream]))
     }
 
     /// Runs by the labels of their arrangements.

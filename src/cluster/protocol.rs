@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use trueup_dataflows::Tally;
 
 use super::chores::Chore;
 use super::runs::RunRequest;
@@ -93,7 +94,7 @@ pub struct Report {
     /// For each keyed arrangement, whether all its staged rows are released.
     pub released: Vec<bool>,
     /// For each worker, the count and checksum of the staged rows sent to it from here.
-    pub staged_sent: Vec<(i64, u64)>,
+    pub staged_sent: Vec<Tally>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -130,7 +131,7 @@ pub enum Reply {
     /// A batch, and the last key that it covers.
     Page(Option<Bytes>, u64),
     AtKeys(Option<Bytes>),
-    StagedTally((i64, u64)),
+    StagedTally(Tally),
     Names(Vec<String>),
     Piece(Bytes),
     /// Rows as Arrow IPC, with their ids.

@@ -11,7 +11,7 @@ use super::node::Node;
 use super::protocol::{self, Reply, Request};
 use super::view::Shard;
 use super::wire::Wire;
-use super::{Failure, Layout, flatten};
+use super::{Failure, Layout};
 use crate::store::Files;
 use crate::{Error, Result};
 
@@ -67,9 +67,7 @@ impl Service {
                 self.snapshot(step)?[shard].gather(arrangement, &keys, &node.cache, &mut sorter)?;
                 Reply::AtKeys(sorter.finish(false).map(|slice| slice.batch.bytes().clone()))
             }
-            Request::StagedTally { step, shard } => {
-                Reply::StagedTally(flatten(self.snapshot(step)?[shard].staged_tally()))
-            }
+            Request::StagedTally { step, shard } => Reply::StagedTally(self.snapshot(step)?[shard].staged_tally()),
             Request::Runs(request) => request.answer(&node.cache, socket)?,
             Request::Chore(chore) => chore.answer(&self.layout.pipeline, self.files.as_ref())?,
         })

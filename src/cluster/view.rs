@@ -8,7 +8,7 @@ use trueup_dataflows::{Batch, Builder, Contents, Merge, Record, Slice, Sorter, T
 
 use super::member::Member;
 use super::protocol::{PageRequest, Reply, Report, Request, Side};
-use super::{Cache, flatten, unexpected};
+use super::{Cache, unexpected};
 use crate::{Error, Result};
 
 /// About how many updates a page has. All updates of one key are on one page.
@@ -185,7 +185,7 @@ impl View {
     /// Checks, for each worker, that the staged rows it holds are those that were sent to it.
     pub fn verify_staged(&self) -> Result<()> {
         let tally = |worker| match self.home(worker) {
-            (None, shard) => Ok(flatten(self.local[shard].staged_tally())),
+            (None, shard) => Ok(self.local[shard].staged_tally()),
             (Some(member), shard) => match member.send(&Request::StagedTally { step: self.step, shard })?.reply()? {
                 Reply::StagedTally(tally) => Ok(tally),
                 _ => Err(unexpected()),
@@ -196,13 +196,12 @@ impl View {
             threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(unexpected()))).collect()
         });
         for (worker, held) in tallies.into_iter().enumerate() {
-            let sent = self.reports.iter().map(|report| report.staged_sent[worker]);
-            let sent = sent.fold((0, 0_u64), |sum, (rows, checksum)| (sum.0 + rows, sum.1.wrapping_add(checksum)));
+            let sent: Tally = self.reports.iter().map(|report| report.staged_sent[worker]).sum();
             let held = held?;
             if held != sent {
                 return Err(Error::Unavailable(format!(
                     "worker {worker} holds {} staged rows with checksum {:016x}, but was sent {} with {:016x}",
-                    held.0, held.1, sent.0, sent.1
+                    held.rows, held.checksum, sent.rows, sent.checksum
                 )));
             }
         }

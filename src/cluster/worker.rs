@@ -15,9 +15,9 @@ use super::evaluate::{Expressions, Since};
 use super::feed::Feeder;
 use super::protocol::{Command, Expiry, Report, Setup};
 use super::view::Shard;
-use super::{Cache, Failure, Feed, Layout, flatten, groups};
+use super::{Cache, Failure, Feed, Layout, groups};
+use crate::Result;
 use crate::store::RunRef;
-use crate::{Error, Result};
 
 /// Staged rows are released this many at a time, so that live rows get their turn in between.
 const RELEASE_UPDATES: usize = 128 << 10;
@@ -62,21 +62,11 @@ impl Worker {
         // Without a clock, timely never parks a worker that waits.
         let mut timely = timely::worker::Worker::new(timely::WorkerConfig::default(), allocator, Some(Instant::now()));
         let since = Rc::new(RefCell::new(vec![i64::MIN; layout.plan.rollups.len()]));
-        let expressions = Expressions::new(Arc::clone(&layout), Rc::clone(&since), Arc::clone(&failure));
-        let dataflow = Dataflow::new(&mut timely, layout.plan.clone(), setup.seed, Box::new(expressions));
+        let expressions = || Expressions::new(Arc::clone(&layout), Rc::clone(&since), Arc::clone(&failure));
+        let dataflow = Dataflow::new(&mut timely, layout.plan.clone(), setup.seed, Box::new(expressions()));
+        let feeder = Feeder::new(expressions());
         let (seed, hot_bytes, runs) = (setup.seed, setup.hot_bytes, Background(cache));
-        Self {
-            dataflow,
-            timely,
-            layout,
-            seed,
-            hot_bytes,
-            since,
-            feeder: Feeder::default(),
-            added: Vec::new(),
-            runs,
-            failure,
-        }
+        Self { dataflow, timely, layout, seed, hot_bytes, since, feeder, added: Vec::new(), runs, failure }
     }
 
     pub fn serve(mut self, orders: &Receiver<Order>) {
@@ -122,8 +112,7 @@ impl Worker {
         let owned = keys::owned(self.timely.index(), self.timely.peers());
         let keys = *owned.start().max(run.keys.start())..=*owned.end().min(run.keys.end());
         if !keys.is_empty() {
-            let gone = || Error::Unavailable(format!("the run {} has gone from the cache", run.name));
-            let slice = self.runs.0.open(&run.name).ok_or_else(gone)?.restrict(&keys);
+            let slice = self.runs.0.open(&run.name).ok_or_else(|| Cache::gone(&run.name))?.restrict(&keys);
             self.runs.0.check([&slice])?;
             self.dataflow.live_pile(arrangement, |pile| pile.push(slice));
         }
@@ -165,7 +154,7 @@ impl Worker {
     fn report(&self, contents: &[Contents]) -> Report {
         let mut report = Report {
             released: self.dataflow.released(),
-            staged_sent: self.dataflow.staged_sent().into_iter().map(flatten).collect(),
+            staged_sent: self.dataflow.staged_sent(),
             ..Report::default()
         };
         for Contents { live, staged, .. } in contents {

@@ -100,6 +100,22 @@ fn read_text(cursors: &mut [&[u8]], mut nulls: NullBufferBuilder) -> Result<Stri
     Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish())?)
 }
 
+/// Reads those of the next columns that are wanted, and passes over the others.
+pub fn read_columns<'a>(
+    columns: impl Iterator<Item = (&'a DataType, bool)>,
+    cursors: &mut [&[u8]],
+) -> Result<Vec<ArrayRef>> {
+    let mut read = Vec::new();
+    for (kind, is_wanted) in columns {
+        if is_wanted {
+            read.push(read_column(kind, cursors)?);
+        } else {
+            skip_column(kind, cursors);
+        }
+    }
+    Ok(read)
+}
+
 /// Reads one value from each cursor.
 pub fn read_column(kind: &DataType, cursors: &mut [&[u8]]) -> Result<ArrayRef> {
     let mut nulls = NullBufferBuilder::new(cursors.len());

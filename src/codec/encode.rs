@@ -9,7 +9,7 @@ use arrow::datatypes::{
 };
 use trueup_dataflows::keys::time_bytes;
 
-use super::{NULL, ordered_bits};
+use super::{NULL, canonical, ordered_bits};
 use crate::{Error, Result};
 
 /// Values are written in whole words, which may run this far past their end.
@@ -23,7 +23,7 @@ enum Values<'a> {
 
 impl<'a> Values<'a> {
     fn of(column: &'a ArrayRef) -> Result<Self> {
-        let float = |&value: &f64| ordered_bits(if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as i64);
+        let float = |&value: &f64| ordered_bits(canonical(value).to_bits() as i64);
         Ok(match column.data_type() {
             DataType::Int64 => Self::Int(Cow::Borrowed(column.as_primitive::<Int64Type>().values())),
             DataType::Timestamp(TimeUnit::Microsecond, _) => {

@@ -137,9 +137,6 @@ impl<'a> Changes<'a> {
     ) {
         let roots = step.views(&parts[session.root], emitter.repeats(session.root));
         standing(session.root, roots, &mut self.candidates, &mut self.roots, emitter);
-        for &(root, [_, stands]) in &self.roots {
-            emitter.event(session.root, root, None, 0, if stands { 1 } else { -1 });
-        }
         for follower in session.followers.iter().filter(|follower| !parts[follower.stream].is_empty()) {
             let views = step.views(&parts[follower.stream], emitter.repeats(follower.stream));
             standing(follower.stream, views, &mut self.candidates, &mut self.followers, emitter);

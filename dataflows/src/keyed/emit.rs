@@ -17,20 +17,22 @@ pub struct Emitter<'s, 'a> {
     shared: &'s mut Shared,
     /// `None` in the arrangement by id.
     session: Option<usize>,
-    rows: Events<'a>,
-    events: Events<'a>,
+    repeated: Events<'a>,
+    followers: Events<'a>,
 }
 
 impl<'s, 'a> Emitter<'s, 'a> {
     pub fn new(shared: &'s mut Shared, session: Option<usize>) -> Self {
-        let rows = Events::new(Table::Stream, shared);
-        let events = Events::new(session.map_or(Table::Stream, Table::Events), shared);
-        Self { targets: &[], shared, session, rows, events }
+        let repeated = Events::new(shared, |stream| shared.counted_in(stream).collect());
+        let followers = Events::new(shared, |stream| {
+            session.map(Table::Events).into_iter().filter(|&table| shared.evaluate.reads(table, stream)).collect()
+        });
+        Self { targets: &[], shared, session, repeated, followers }
     }
 
     pub fn finish(self) {
-        self.rows.flush(self.shared);
-        self.events.flush(self.shared);
+        self.repeated.flush(self.shared);
+        self.followers.flush(self.shared);
     }
 
     #[inline]
@@ -52,7 +54,8 @@ impl<'s, 'a> Emitter<'s, 'a> {
     /// A row takes (+1) or loses (−1) a status.
     #[inline]
     pub fn status(&mut self, stream: usize, row: Row<'a>, status: Status, sign: i8) {
-        if status == Status::Absent || !self.decides(stream) {
+        let goes_nowhere = status == Status::Absent || status == Status::Standing && self.session.is_some();
+        if goes_nowhere || !self.decides(stream) {
             return;
         }
         let carried = if self.session.is_none() { KEY_BYTES * self.shared.sessions_of[stream].len() } else { 0 };
@@ -64,9 +67,9 @@ impl<'s, 'a> Emitter<'s, 'a> {
                 let (number, time) = (shared.plan.number(Arrangement::Repeats), standing.map(keys::time_bytes));
                 let data = time.as_ref().map_or(&[][..], |time| time);
                 shared.outbox.push(number, staged, keys::mark(id), &[data], &unit(sign));
+                self.repeated.push(shared, stream, staged, Event { row, id, root: None, nth: 0, sign: -sign });
                 continue;
             }
-            self.rows.push(shared, stream, staged, Event { row, id, root: None, nth: 0, sign });
             for (key, &session) in session_keys.as_chunks().0.iter().zip(&shared.sessions_of[stream]) {
                 let number = shared.plan.number(Arrangement::Session(session));
                 shared.outbox.push_row(number, staged, u128::from_le_bytes(*key), stream, [row, &[], &[]], sign);
@@ -74,14 +77,14 @@ impl<'s, 'a> Emitter<'s, 'a> {
         }
     }
 
-    /// An event of the session comes (+1) or goes (−1).
+    /// A follower's event comes (+1) or goes (−1).
     #[inline]
     pub fn event(&mut self, stream: usize, row: Row<'a>, root: Option<Row<'a>>, nth: u64, sign: i8) {
         let Some(session) = self.session else { return };
         let id = keys::word(id_of(row));
         for &(staged, factor) in self.targets {
             let (shared, sign) = (&mut *self.shared, sign * factor);
-            self.events.push(shared, stream, staged, Event { row, id, root, nth, sign });
+            self.followers.push(shared, stream, staged, Event { row, id, root, nth, sign });
             if let Some(root) = root {
                 let links = shared.plan.number(Arrangement::Links(session));
                 shared.outbox.push(links, staged, keys::mark(id), &[id_of(root)], &unit(sign));

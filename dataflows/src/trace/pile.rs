@@ -14,7 +14,7 @@ const FAN_IN: usize = 8;
 /// The same for runs with filters, which cost a look-up little however many they are.
 const FILTERED_FAN_IN: usize = 24;
 /// Hot batches above this size wait for the disk: merging them would hold up an epoch.
-const LARGEST_HOT_MERGE: usize = 512 << 10;
+const LARGEST_HOT_MERGE: usize = 1 << 20;
 /// Runs below this size count as one size.
 const SMALLEST_RUN: usize = 256 << 10;
 
