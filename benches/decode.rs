@@ -10,7 +10,7 @@ use trueup::Pipeline;
 use trueup::decode::{Format, Origin, Reader, find_files};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 const ROUNDS: usize = 7;
 

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use timely::bytes::arc::{Bytes, BytesMut};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 const UPDATES: usize = 4096;
 const ROUNDS: usize = 500;

@@ -1,8 +1,9 @@
 //! Holds the process as a whole to its budget, whatever its parts have counted.
 //!
-//! mimalloc keeps freed pages for a while, and for good if the process falls idle. They go back when the process
+//! jemalloc keeps freed pages for a while, and for good if the process falls idle. They go back when the process
 //! nears its budget, and from time to time. If that is not enough, scans pause, and then give up.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -36,8 +37,11 @@ pub fn anonymous_bytes() -> Option<usize> {
 
 #[allow(unsafe_code)]
 fn release_freed_pages() {
-    // SAFETY: it takes no pointer and may be called from any thread. A load can keep as many freed pages as used ones.
-    unsafe { libmimalloc_sys::mi_collect(true) };
+    // 4096 stands for all arenas.
+    let name = c"arena.4096.purge".as_ptr();
+    // SAFETY: the name is a C string, and this control reads and writes nothing, from any thread. A load can keep as
+    // many freed pages as used ones.
+    unsafe { tikv_jemalloc_sys::mallctl(name, null_mut(), null_mut(), null_mut(), 0) };
 }
 
 #[allow(unsafe_code)]
