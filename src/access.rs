@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
-pub(crate) use caller::{Admitted, Caller, Need};
+pub(crate) use caller::{Admitted, Caller, Frozen, Need};
 pub(crate) use tokens::{Issued, hash_of, new_secret};
 pub(crate) use transport::{LONGEST_HANDSHAKE, Transport};
 
@@ -21,6 +22,9 @@ use crate::store::{Role, Token};
 use crate::{Error, Result};
 use usage::Usage;
 
+/// Each may keep an epoch of its own in memory.
+const MOST_FROZEN: usize = 32;
+
 /// Clones share it.
 #[derive(Clone)]
 pub(crate) struct Access(Arc<Gate>);
@@ -29,6 +33,8 @@ struct Gate {
     engine: Engine,
     is_public: bool,
     queues: Arc<Queues>,
+    /// Room for frozen callers: those without a tenant, and those with one.
+    frozen: [Arc<Semaphore>; 2],
     /// By the tokens' hashes.
     usage: Mutex<HashMap<Arc<str>, Arc<Usage>>>,
     /// Held while tokens are checked and then changed.
@@ -39,7 +45,8 @@ impl Access {
     /// `is_public` says that some port is beyond loopback, which needs tokens.
     pub fn new(engine: Engine, is_public: bool) -> Result<Self> {
         let queues = Arc::new(Queues::new(engine.memory(), engine.threads()));
-        let gate = Gate { engine, is_public, queues, usage: Mutex::default(), changing: Mutex::default() };
+        let frozen = [(); 2].map(|()| Arc::new(Semaphore::new(MOST_FROZEN)));
+        let gate = Gate { engine, is_public, queues, frozen, usage: Mutex::default(), changing: Mutex::default() };
         let access = Self(Arc::new(gate));
         if is_public && !access.has_tokens() {
             return Err(Error::Forbidden(

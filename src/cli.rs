@@ -27,6 +27,7 @@ mod restart;
 mod run;
 mod send;
 mod sending;
+mod service;
 mod sources;
 mod status;
 mod subscribe;
@@ -37,6 +38,7 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
+use chrono::NaiveDate;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
@@ -228,6 +230,11 @@ async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<
         outcome = work => outcome,
         () = stop => Err(Error::Refused("interrupted; nothing was written".into())),
     }
+}
+
+fn parse_day(text: &str) -> Result<NaiveDate, String> {
+    // Without the length, 26-03-08 would be a day of the year 26.
+    text.parse().ok().filter(|_| text.len() == 10).ok_or_else(|| "write a date of the calendar as YYYY-MM-DD".into())
 }
 
 /// An error of a file that the user named.

@@ -88,7 +88,7 @@ use self::write::Turn;
 use crate::cluster::Command;
 use crate::decode::Origin;
 use crate::pipeline::Pipeline;
-use crate::query::{Answer, Model, Report, ReportRequest};
+use crate::query::{Answer, Model, Report, ReportRequest, check_reports};
 use crate::sql::Zone;
 use crate::store::{Action, Job};
 use crate::{Error, Result};
@@ -117,6 +117,9 @@ impl Engine {
     }
 
     pub(crate) fn start(role: &Role, writer: u64, options: &Options) -> Result<Self> {
+        if let Role::Lead(pipeline) = role {
+            check_reports(pipeline)?;
+        }
         let (budget, cache) = (budget::Budget::new(options)?, options.cache_folder());
         let lock = options::claim_cache(&cache)?;
         let uploads = options.folder().filter(|_| !matches!(role, Role::Follow)).unwrap_or(&cache).join("uploads");

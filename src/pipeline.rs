@@ -52,6 +52,8 @@ use crate::sql::{Dialect, unknown};
 pub struct Pipeline {
     /// The file as it was written.
     pub(crate) text: String,
+    /// What errors call it.
+    file_name: String,
     pub(crate) timezone: Tz,
     pub(crate) streams: Vec<Stream>,
     pub(crate) sessions: Vec<Session>,
@@ -71,7 +73,7 @@ fn unreadable(name: &str, error: &std::io::Error) -> Error {
 impl Pipeline {
     /// Checks and plans the text of a pipeline file. `file_name` is what errors call it.
     pub fn parse(text: &str, file_name: &str) -> Result<Self> {
-        file::parse(text).map_err(|fault| Error::Pipeline(fault.show(text, file_name)))
+        file::parse(text, file_name).map_err(|fault| Error::Pipeline(fault.show(text, file_name)))
     }
 
     /// Reads, checks and plans a pipeline file.

@@ -215,8 +215,8 @@ fn check(question: &Question) -> Result<()> {
 }
 
 fn request_of(json: serde_json::Value) -> Result<ReportRequest> {
-    let request: ReportRequest =
-        serde_json::from_value(json).map_err(|error| Error::Input(format!("the report request is wrong: {error}")))?;
+    let serde_json::Value::Object(members) = json else { return Err(Error::Input("a report is a JSON object".into())) };
+    let request = ReportRequest::from_json(members)?;
     if request.totals || request.page_size.is_some() || request.page.is_some() {
         return Err(Error::Input("a file has only rows: leave out `totals`, `page_size` and `page`".into()));
     }

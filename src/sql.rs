@@ -6,18 +6,24 @@
 mod arithmetic;
 mod dialect;
 mod expression;
+mod floats;
 pub mod growth;
 mod metered;
 mod mistake;
+mod outputs;
 mod parse;
+mod patterns;
 mod places;
 mod quote;
+mod refusals;
 mod rewrite;
 mod shift;
 mod span;
+mod subqueries;
 mod sum;
 mod syntax;
 mod time;
+pub mod tree;
 mod using;
 mod zone;
 

@@ -1,11 +1,14 @@
 //! One token's rights, and the admission of its queries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Access;
 use super::usage::{UnderWay, Usage};
+use super::{Access, MOST_FROZEN};
 use crate::engine::Engine;
 use crate::pipeline::{Limits, Tenant};
 use crate::query::{Class, QueryLog, Ticket};
@@ -33,6 +36,16 @@ pub(crate) struct Caller {
     limits: Limits,
     token: Arc<Token>,
     usage: Arc<Usage>,
+    frozen: Option<Engine>,
+}
+
+/// A caller whose queries all read one epoch. It counts as one query, for time and as under way.
+pub(crate) struct Frozen {
+    pub caller: Caller,
+    /// When it must be dropped.
+    pub deadline: Option<Instant>,
+    _under_way: UnderWay,
+    _place: OwnedSemaphorePermit,
 }
 
 /// Leave to run one request's queries. Dropping it cancels them.
@@ -43,7 +56,7 @@ pub(crate) struct Admitted {
 
 impl Caller {
     pub(super) fn new(access: Access, id: Arc<str>, limits: Limits, token: Arc<Token>, usage: Arc<Usage>) -> Self {
-        Self { access, id, limits, token, usage }
+        Self { access, id, limits, token, usage, frozen: None }
     }
 
     pub fn name(&self) -> &str {
@@ -88,6 +101,16 @@ impl Caller {
         self.access.token(&self.id).map(drop)
     }
 
+    /// Ready soon after [`Self::check`] begins to fail.
+    pub async fn revoked(&self) -> Error {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(error) = self.check() {
+                return error;
+            }
+        }
+    }
+
     /// Counts a request against the token's rate.
     pub fn count_request(&self) -> Result<()> {
         self.usage.count(self.limits.rate)
@@ -100,7 +123,10 @@ impl Caller {
 
     fn bind(&self, mut ticket: Ticket) -> Engine {
         ticket.owner = (!self.token.roles.contains(&Role::Admin)).then(|| Arc::clone(&self.id));
-        self.access.engine().bound(self.tenant().cloned().map(Arc::new), Arc::new(ticket))
+        self.frozen
+            .as_ref()
+            .unwrap_or(self.access.engine())
+            .bound(self.tenant().cloned().map(Arc::new), Arc::new(ticket))
     }
 
     fn log(&self) -> (Arc<QueryLog>, Arc<str>) {
@@ -120,6 +146,18 @@ impl Caller {
         let engine = self.bind(Ticket::new(self.log(), self.limits, Some(queues), share));
         engine.ticket().enter(Class::Interactive).await?;
         Ok(Admitted { engine, _under_way })
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        let room = Arc::clone(&self.access.0.frozen[usize::from(self.tenant().is_some())]);
+        let busy =
+            |_| Error::Busy(format!("{MOST_FROZEN} transactions keep an epoch of their own already; try again later"));
+        Ok(Frozen {
+            _under_way: self.begin()?,
+            _place: room.try_acquire_owned().map_err(busy)?,
+            deadline: self.limits.seconds.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds))),
+            caller: Self { frozen: Some(self.access.engine().frozen()), ..self.clone() },
+        })
     }
 
     /// For work that is bounded by a queue of its own, and may be long and large. Only its memory is limited.

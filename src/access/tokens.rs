@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use chrono::{SubsecRound, Utc};
 use hashbrown::HashSet;
+use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -76,10 +77,14 @@ impl Access {
     }
 
     /// Refuses a new pipeline that would take away the last admin, and so open the server or lock everyone out.
-    pub fn check_admin_remains(&self, next: &Pipeline) -> Result<()> {
-        let is_stored = self.engine().tokens().values().any(|token| is_admin(token));
-        if is_stored || !next.access.admins.is_empty() || self.engine().pipeline().access.admins.is_empty() {
-            return Ok(());
+    /// If it counts on a stored admin's token, tokens cannot change until the guard is dropped. It blocks.
+    pub fn keep_an_admin(&self, next: &Pipeline) -> Result<Option<MutexGuard<'_, ()>>> {
+        if !next.access.admins.is_empty() || self.engine().pipeline().access.admins.is_empty() {
+            return Ok(None);
+        }
+        let changing = self.0.changing.lock();
+        if self.engine().tokens().values().any(|token| is_admin(token)) {
+            return Ok(Some(changing));
         }
         let why = "the new file would leave no admin: keep one under [access], or first run \
                    `trueup token create NAME --role admin`";

@@ -12,10 +12,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::load::files_of;
-use super::output::{Format, Table, counted, grouped, note, print, print_result, printable, progress};
+use super::output::{Format, Table, counted, grouped, note, print, print_result, printable, progress, shortened};
 use crate::decode::{Decoded, Fields, Found};
 use crate::pipeline::{Pipeline, Stream};
-use crate::query::JsonObjects;
+use crate::query::{JsonObjects, check_reports};
 use crate::sql::Zone;
 use crate::{Error, Result};
 
@@ -59,6 +59,7 @@ struct Reading {
 
 pub(super) fn run(format: Format, Arguments { pipeline, paths, rows }: Arguments) -> Result<()> {
     let pipeline = Arc::new(Pipeline::read(pipeline)?);
+    check_reports(&pipeline)?;
     if paths.is_empty() {
         return list_tables(format, &pipeline);
     }
@@ -161,8 +162,10 @@ impl Reading {
         let mut table = Table::new([&stream.name, "type", "nulls"].map(str::to_owned).into_iter().chain(rows));
         for column in &stream.columns {
             let nulls = grouped(self.nulls.get(&column.name).unwrap_or(&0));
-            let values =
-                self.rows.iter().map(|row| row.get(&column.name).map_or(String::new(), |json| cut(json.get())));
+            let values = self
+                .rows
+                .iter()
+                .map(|row| row.get(&column.name).map_or(String::new(), |json| shortened(json.get(), WIDEST_CELL)));
             table.push([column.name.clone(), column.kind.to_string(), nulls].into_iter().chain(values));
         }
         let undeclared = match self.undeclared.iter().map(|name| printable(name)).collect::<Vec<_>>() {
@@ -170,12 +173,5 @@ impl Reading {
             names => format!("Not declared: {}\n", names.join(", ")),
         };
         format!("{}{undeclared}\n", table.aligned(""))
-    }
-}
-
-fn cut(text: &str) -> String {
-    match text.char_indices().nth(WIDEST_CELL) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
     }
 }

@@ -22,7 +22,6 @@ use queries::Query;
 use rows::Rows;
 
 const OTHER_TOKEN: &str = "TRUEUP_OTHER_TOKEN";
-const SHOWN_SQL_CHARACTERS: usize = 60;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("queries").required(true), group = clap::ArgGroup::new("other").required(true))]
@@ -215,10 +214,9 @@ fn summary(findings: &[Finding]) -> Table {
     let mut table = Table::new(["query", "result", "rows", "other_rows", "ms", "other_ms", "sql"]);
     for (number, Finding { sql, result, trueup, other, .. }) in (1..).zip(findings) {
         let both = |show: fn(&Side) -> String| [trueup, other].map(|side| side.as_ref().map(show).unwrap_or_default());
-        let line = sql.split_whitespace().collect::<Vec<_>>().join(" ");
-        let cut = line.char_indices().nth(SHOWN_SQL_CHARACTERS).map(|(end, _)| format!("{}…", &line[..end]));
         let figures = [both(|side| side.rows.to_string()), both(|side| format!("{:.1}", side.ms))].concat();
-        table.push([format!("{number}"), (*result).to_owned()].into_iter().chain(figures).chain([cut.unwrap_or(line)]));
+        table
+            .push([format!("{number}"), (*result).to_owned()].into_iter().chain(figures).chain([output::glimpse(sql)]));
     }
     table
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::client::{Client, Repeat};
 use super::output::{Format, Table, print, print_result, progress};
 use super::sending::Outgoing;
-use super::{change, file_error, jobs};
+use super::{change, file_error, jobs, parse_day};
 use crate::corrections::{Correction, Manifest, Upload, UploadedFile, split_stream};
 use crate::decode::{Found, find_files};
 use crate::server::JobView;
@@ -131,11 +131,6 @@ async fn follow(client: &Client, format: Format, mut job: JobView, detach: bool)
     let mut object = json!(job);
     (object["id"], object["job"]) = (json!(id), json!(job.id));
     print_result(format, &object, &table)
-}
-
-fn parse_day(text: &str) -> Result<NaiveDate, String> {
-    // Without the length, 26-03-08 would be a day of the year 26.
-    text.parse().ok().filter(|_| text.len() == 10).ok_or_else(|| "write a date of the calendar as YYYY-MM-DD".into())
 }
 
 fn queries(arguments: &[String]) -> Result<IndexMap<String, String>> {

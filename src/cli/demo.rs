@@ -11,7 +11,8 @@ use chrono::NaiveDate;
 use trueup_datasets::listings::PIPELINE;
 
 use super::output::{grouped, print};
-use super::run::{DEFAULT_LISTEN, Service};
+use super::run::DEFAULT_LISTEN;
+use super::service::Service;
 use super::{change, file_error, jobs};
 use crate::Result;
 use crate::corrections::{Correction, Corrections, Prefixes};

@@ -20,6 +20,7 @@ use super::output::{Format, Table, counted, print_result, progress};
 use super::{file_error, unless_interrupted};
 use crate::server::{EPOCH_HEADER, TableView, is_day_or_time};
 use crate::spool::{Spool, split_by_day};
+use crate::sql::quote_name;
 use crate::{Error, Result};
 
 /// What Hive, Spark and DuckDB read as null.
@@ -58,10 +59,9 @@ async fn export(
     folder: &Path,
     made: &mut Vec<PathBuf>,
 ) -> Result<Value> {
-    let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     let name = match table.strip_prefix("system.").filter(|_| known.is_none()) {
-        Some(name) => format!("system.{}", quoted(name)),
-        None => quoted(table),
+        Some(name) => format!("system.{}", quote_name(name)),
+        None => quote_name(table),
     };
     let body = json!({ "sql": format!("select * from {name}"), "format": "arrow" });
     let mut answer = client.send(Repeat::Safe, || Ok(client.post(&["sql"]).json(&body))).await?;

@@ -1,10 +1,9 @@
 //! `trueup jobs`, and waiting for a job.
 
-use serde::Serialize;
-
 use super::change;
 use super::client::{Client, Repeat};
-use super::output::{Format, Table, print, print_result, printable, progress};
+use super::output::{Format, Table, print, print_result, printable, progress, shortened};
+use crate::metrics::word;
 use crate::server::{JobList, JobView};
 use crate::store::JobState;
 use crate::{Error, Result};
@@ -99,13 +98,7 @@ fn submitted(job: &JobView) -> String {
 }
 
 fn listing(format: Format, jobs: &[JobView]) -> Table {
-    let fitted = |text: &str| match text.char_indices().nth(LONGEST_CELL) {
-        Some((end, _)) if format == Format::Table => format!("{}…", &text[..end]),
-        _ => text.to_owned(),
-    };
-    fn word(value: impl Serialize) -> String {
-        serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
-    }
+    let fitted = |text: &str| if format == Format::Table { shortened(text, LONGEST_CELL) } else { text.to_owned() };
     let mut table =
         Table::new(["id", "kind", "state", "days", "days_done", "rows_read", "who", "submitted", "source", "error"]);
     for job in jobs {

@@ -38,11 +38,11 @@ pub(super) struct Node {
 }
 
 impl Arguments {
-    pub fn bind(self) -> Result<Option<Node>> {
+    pub fn bind(&self) -> Result<Option<Node>> {
         let Some(index) = self.index else { return Ok(None) };
         let beyond = || Error::Input(format!("--index counts from 0, and --hosts has {} nodes", self.hosts.len()));
         let address = self.bind.as_ref().unwrap_or(self.hosts.get(index).ok_or_else(beyond)?).clone();
-        let hosts = Hosts::new(self.hosts, &std::env::var(SECRET).unwrap_or_default())?;
+        let hosts = Hosts::new(self.hosts.clone(), &std::env::var(SECRET).unwrap_or_default())?;
         let listener = TcpListener::bind(&address).map_err(|error| {
             Error::Refused(format!("cannot listen for peers on {address}: {error}; check --index, or give --bind"))
         })?;

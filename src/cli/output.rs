@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 
-pub(super) use crate::query::Output as Format;
+pub(super) use crate::query::{Output as Format, printable, shortened};
 use crate::{Error, Result};
 
 /// A few rows of text that a command makes itself.
@@ -25,7 +25,8 @@ impl Table {
 
     /// One row, with a column for each key.
     pub fn of_object(object: &Value) -> Self {
-        let (header, row) = object.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), v.to_string())).unzip();
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let (header, row) = object.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), text(v))).unzip();
         Self { header, rows: vec![row] }
     }
 
@@ -92,13 +93,9 @@ pub(super) fn note(text: &str) {
     writeln!(io::stderr(), "{}", lines.join("\n")).ok();
 }
 
-/// Text that cannot move a terminal's cursor or change its state.
-pub(super) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() { shown.extend(letter.escape_default()) } else { shown.push(letter) }
-    }
-    shown
+/// The beginning of a query, on one line.
+pub(super) fn glimpse(query: &str) -> String {
+    shortened(&query.split_whitespace().collect::<Vec<_>>().join(" "), 60)
 }
 
 /// A decimal figure with commas between its thousands.

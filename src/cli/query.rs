@@ -28,16 +28,21 @@ impl Arguments {
     }
 }
 
-pub(super) async fn run(client: &Client, format: Format, Arguments { mut sql, output }: Arguments) -> Result<()> {
-    if sql == "-" {
-        sql = std::io::read_to_string(std::io::stdin()).map_err(file_error("read", Path::new("standard input")))?;
-    }
-    let body = json!({ "sql": sql, "format": format });
+pub(super) async fn run(client: &Client, format: Format, Arguments { sql, output }: Arguments) -> Result<()> {
+    let body = json!({ "sql": given_or_read(sql)?, "format": format });
     let asking = client.send(Repeat::Safe, || Ok(client.post(&["sql"]).json(&body)));
     if format == Format::Parquet && output.is_none() {
         return Err(Error::Input("--format parquet needs --output FILE".into()));
     }
     receive(asking, output.as_deref()).await
+}
+
+/// `-` stands for standard input.
+pub(super) fn given_or_read(query: String) -> Result<String> {
+    if query != "-" {
+        return Ok(query);
+    }
+    std::io::read_to_string(std::io::stdin()).map_err(file_error("read", Path::new("standard input")))
 }
 
 /// Copies an answer's body to a file, or else to standard output.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use chrono::NaiveDate;
 
 use super::client::{Client, Repeat};
-use super::file_error;
-use super::output::{Format, Table, note, print_result, progress};
-use super::query::receive;
+use super::output::{Format, Table, glimpse, note, print_result, progress};
+use super::parse_day;
+use super::query::{given_or_read, receive};
+use crate::metrics::word;
 use crate::pipeline::parse_duration;
 use crate::query::FileFormat;
 use crate::server::{ReportList, ReportView, Submission};
@@ -54,10 +55,10 @@ pub(super) enum Command {
     Run {
         name: String,
         /// The first day that it covers.
-        #[arg(long)]
+        #[arg(long, value_parser = parse_day)]
         day: NaiveDate,
         /// The last day [default: the first].
-        #[arg(long, value_name = "DAY")]
+        #[arg(long, value_name = "DAY", value_parser = parse_day)]
         to: Option<NaiveDate>,
     },
 }
@@ -69,7 +70,7 @@ pub(super) async fn run(client: &Client, format: Format, command: Command) -> Re
     let job = match command {
         Command::Submit { query, wait, output, keep } => {
             file_format(format, output.as_deref())?;
-            let job = submit(submission(query, keep)?).await?;
+            let job = submit(submission(given_or_read(query)?, keep)?).await?;
             if !wait && output.is_none() {
                 return print(format, &job);
             }
@@ -96,10 +97,7 @@ pub(super) async fn run(client: &Client, format: Format, command: Command) -> Re
     print(format, &job)
 }
 
-fn submission(mut query: String, keep: Option<i64>) -> Result<Submission> {
-    if query == "-" {
-        query = std::io::read_to_string(std::io::stdin()).map_err(file_error("read", Path::new("standard input")))?;
-    }
+fn submission(query: String, keep: Option<i64>) -> Result<Submission> {
     let keep_seconds = keep.map(|micros| u32::try_from(micros / crate::sql::SECOND).unwrap_or(u32::MAX));
     if !query.trim_start().starts_with('{') {
         return Ok(Submission { sql: Some(query), keep_seconds, ..Submission::default() });
@@ -141,10 +139,6 @@ async fn download(client: &Client, format: Format, id: &str, output: Option<&Pat
     Ok(job)
 }
 
-fn word(value: impl std::fmt::Debug) -> String {
-    format!("{value:?}").to_lowercase()
-}
-
 fn print(format: Format, job: &ReportView) -> Result<()> {
     print_result(format, job, &table(std::slice::from_ref(job)))
 }
@@ -155,10 +149,7 @@ fn table(jobs: &[ReportView]) -> Table {
         let what = match (&job.name, job.from.zip(job.to)) {
             (Some(name), Some((from, to))) if from == to => format!("{name} for {from}"),
             (Some(name), Some((from, to))) => format!("{name} for {from} to {to}"),
-            _ => {
-                let query = job.sql.clone().or(job.report.as_ref().map(ToString::to_string)).unwrap_or_default();
-                query.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(60).collect()
-            }
+            _ => glimpse(&job.sql.clone().or(job.report.as_ref().map(ToString::to_string)).unwrap_or_default()),
         };
         let outcome = job.error.as_ref().map(|error| error.message.clone()).or(job.delivered.clone());
         let (submitted, rows) = (job.submitted.format("%Y-%m-%dT%H:%M:%SZ"), job.rows.map(|rows| rows.to_string()));

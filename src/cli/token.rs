@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::client::{Client, Repeat};
 use super::file_error;
 use super::output::{Format, Table, note, print, print_result};
 use crate::access::{Issued, hash_of, new_secret};
+use crate::metrics::word;
 use crate::pipeline::{Limits, Tenant};
 use crate::server::TokenList;
 use crate::store::{Role, Token};
@@ -90,8 +91,7 @@ impl Create {
 fn table(tokens: &[Token]) -> Table {
     let mut table = Table::new(["name", "roles", "tenant", "limits", "created"]);
     for Token { name, roles, tenant, limits, created } in tokens {
-        let (roles, limits) = (json!(roles), json!(limits));
-        let roles: Vec<_> = roles.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let (roles, limits): (Vec<_>, _) = (roles.iter().map(word).collect(), json!(limits));
         let limits = limits.as_object().into_iter().flatten().filter(|(_, limit)| !limit.is_null());
         let limits: Vec<_> = limits.map(|(name, limit)| format!("{name}={limit}")).collect();
         let tenant = tenant.as_ref().map(|Tenant { column, value }| format!("{column}={value}"));

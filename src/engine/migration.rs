@@ -79,7 +79,7 @@ impl Engine {
     /// What [`Self::apply`] would do. Fails if that cannot be done at all.
     pub fn plan(&self, pipeline: Pipeline) -> Result<Plan> {
         let core = self.core();
-        self.attached().iter().try_for_each(|part| part.check(self, &pipeline))?;
+        self.check_parts(&pipeline)?;
         Ok(core.migration_to(Arc::new(pipeline), &core.applier.snapshot().catalog)?.plan)
     }
 
@@ -88,7 +88,7 @@ impl Engine {
     pub fn apply(&self, pipeline: Pipeline, force: bool) -> Result<Plan> {
         let busy = || Error::Refused("another change of the pipeline is under way; wait for it to end".to_owned());
         let _turn = self.core().turns.claim_within(Turn::Migration, Duration::ZERO).ok_or_else(busy)?;
-        self.attached().iter().try_for_each(|part| part.check(self, &pipeline))?;
+        self.check_parts(&pipeline)?;
         let old = self.generation();
         old.core.files.check_writable()?;
         let mut replaced = old.core.applier.snapshot().catalog.definition.replaced.clone();
@@ -107,6 +107,11 @@ impl Engine {
 
     pub(crate) fn attach(&self, part: Weak<dyn Attached>) {
         self.0.attached.lock().push(part);
+    }
+
+    fn check_parts(&self, pipeline: &Pipeline) -> Result<()> {
+        crate::query::check_reports(pipeline)?;
+        self.attached().iter().try_for_each(|part| part.check(self, pipeline))
     }
 
     fn attached(&self) -> Vec<Arc<dyn Attached>> {

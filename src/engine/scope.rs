@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::core::Core;
-use super::snapshot::Reading;
+use super::snapshot::{Reading, Snapshot};
 use crate::Result;
 use crate::pipeline::Tenant;
 use crate::query::{QueryLog, Restricted, Source, Ticket};
@@ -16,6 +16,8 @@ use crate::store::{Action, Token};
 pub struct Scope {
     pub tenant: Option<Arc<Tenant>>,
     pub ticket: Arc<Ticket>,
+    /// What its queries read in place of the latest epoch.
+    frozen: Option<Arc<Snapshot>>,
 }
 
 impl Scope {
@@ -33,8 +35,15 @@ impl Engine {
     /// A handle whose reads see only the tenant's rows, and run on the ticket's terms.
     pub(crate) fn bound(&self, tenant: Option<Arc<Tenant>>, ticket: Arc<Ticket>) -> Self {
         let mut bound = self.clone();
-        bound.2 = Scope { tenant, ticket };
+        (bound.2.tenant, bound.2.ticket) = (tenant, ticket);
         bound
+    }
+
+    /// A handle whose queries all read the epoch that is now the latest. It keeps that epoch's files and batches.
+    pub(crate) fn frozen(&self) -> Self {
+        let mut frozen = self.pinned();
+        frozen.2.frozen = Some(frozen.core().applier.snapshot());
+        frozen
     }
 
     pub(crate) fn tenant(&self) -> Option<&Tenant> {
@@ -45,10 +54,10 @@ impl Engine {
         &self.2.ticket
     }
 
-    /// The latest epoch, as this handle may see it.
+    /// Its epoch, as this handle may see it.
     pub(super) fn source(&self, core: &Arc<Core>) -> Result<Arc<dyn Source>> {
         core.failure.check()?;
-        Ok(self.2.source(Reading::new(core, core.applier.snapshot())))
+        Ok(self.2.source(Reading::new(core, self.2.frozen.clone().unwrap_or_else(|| core.applier.snapshot()))))
     }
 
     /// Whether a table of the pipeline exists for this handle.

@@ -13,7 +13,7 @@ pub const MAX_BYTES: usize = 1 << 20;
 const MAX_TABLES: usize = 200;
 const MAX_NAME_BYTES: usize = 64;
 
-pub fn parse(text: &str) -> Checked<Pipeline> {
+pub fn parse(text: &str, file_name: &str) -> Checked<Pipeline> {
     if text.len() > MAX_BYTES {
         return Err(Fault::new(0, format!("the file is larger than the limit of {MAX_BYTES} bytes")));
     }
@@ -65,6 +65,7 @@ pub fn parse(text: &str) -> Checked<Pipeline> {
 
     let mut pipeline = Pipeline {
         text: text.to_owned(),
+        file_name: file_name.to_owned(),
         timezone,
         streams,
         sessions,

@@ -14,9 +14,10 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use serde_json::{Map, Value as Json};
 
 use super::outlet::place;
-use super::setting::{Checked, Setting, Table};
+use super::setting::{Checked, Fault, Setting, Table, find_word};
 use super::value::{Value, web_request};
 use super::{Followed, Pipeline};
+use crate::Error;
 use crate::sql::unknown;
 
 const KEYS: [&str; 8] = ["schedule", "covers", "sql", "format", "to", "webhook", "headers", "keep"];
@@ -42,6 +43,8 @@ pub struct ScheduledReport {
     pub is_parquet: bool,
     pub recipient: Recipient,
     pub keep_seconds: u32,
+    /// The byte of the file at which it is declared.
+    at: usize,
 }
 
 #[derive(Debug)]
@@ -135,6 +138,7 @@ fn read(setting: &Setting, pipeline: &Pipeline) -> Checked<ScheduledReport> {
         is_parquet: table.optional("format", formats)? == Some(1),
         recipient: recipient(&table)?,
         keep_seconds: table.optional("keep", keep)?.unwrap_or(KEEP_SECONDS),
+        at: setting.key_at,
         query,
         is_dated,
         tables,
@@ -178,6 +182,14 @@ fn read_request(
 }
 
 impl Pipeline {
+    /// A mistake in a report that only its model can tell, on the line of the first name that the message quotes.
+    pub(crate) fn report_fault(&self, report: &ScheduledReport, message: &str) -> Error {
+        let own = self.text[report.at..].split("\n[").next().unwrap_or_default();
+        let offset = message.split('`').nth(1).and_then(|name| find_word(own, name)).unwrap_or(0);
+        let fault = Fault::new(report.at + offset, format!("in the report `{}`: {message}", report.name));
+        Error::Pipeline(fault.show(&self.text, &self.file_name))
+    }
+
     fn report_table(&self, name: &str) -> Result<(Option<Followed>, SchemaRef), String> {
         let tables = self.all_tables();
         let found = tables.iter().find(|table| table.0 == name).map(|(_, table, schema)| (*table, Arc::clone(schema)));

@@ -49,7 +49,7 @@ impl Fault {
 pub struct Setting<'a> {
     pub name: &'a str,
     value: &'a DeValue<'a>,
-    key_at: usize,
+    pub key_at: usize,
     span: Range<usize>,
     file: &'a str,
 }
@@ -224,7 +224,7 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
         .ok_or_else(|| format!("{text:?} is too long: the limit is \"{MAX_DAYS}d\""))
 }
 
-fn find_word(text: &str, word: &str) -> Option<usize> {
+pub fn find_word(text: &str, word: &str) -> Option<usize> {
     let continues = |c: char| c.is_alphanumeric() || c == '_';
     let mut starts = text.match_indices(word).map(|(start, _)| start);
     starts.find(|&start| !text[..start].ends_with(continues) && !text[start + word.len()..].starts_with(continues))

@@ -194,11 +194,7 @@ fn write_table(answer: Answer, sink: Sink) -> Result<()> {
         for (column, texts) in columns.iter_mut().zip(&mut page) {
             let mut cell = Vec::new();
             let text = if column.write(row, &mut cell) { String::from_utf8_lossy(&cell) } else { "NULL".into() };
-            texts.push(if is_plan {
-                text.lines().map(printable).collect::<Vec<_>>().join("\n")
-            } else {
-                printable(&text)
-            });
+            texts.push(if is_plan { text.lines().map(shown).collect::<Vec<_>>().join("\n") } else { shown(&text) });
         }
         rows += 1;
         if rows % PAGE_ROWS == 0 { write_page(&schema, &mut page, out) } else { Ok(()) }
@@ -210,11 +206,15 @@ fn write_table(answer: Answer, sink: Sink) -> Result<()> {
     sink.write_all(&rest).map_err(unwritable)
 }
 
+fn shown(text: &str) -> String {
+    printable(&shortened(text, CELL_CHARS))
+}
+
 /// Empties `page`, which holds the texts of each column.
 fn write_page(schema: &Schema, page: &mut [Vec<String>], out: &mut Vec<u8>) -> Result<()> {
     let (mut fields, mut columns) = (Vec::new(), Vec::<ArrayRef>::new());
     for (field, texts) in schema.fields().iter().zip(page) {
-        let name = printable(field.name());
+        let name = shown(field.name());
         let widest = texts.iter().map(String::len).fold(name.chars().count(), usize::max);
         let width = if field.data_type().is_numeric() { widest } else { 0 };
         columns.push(Arc::new(StringArray::from_iter_values(texts.drain(..).map(|text| format!("{text:>width$}")))));
@@ -227,18 +227,18 @@ fn write_page(schema: &Schema, page: &mut [Vec<String>], out: &mut Vec<u8>) -> R
 }
 
 /// Text that cannot move a terminal's cursor or change its direction.
-fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    for (count, c) in text.chars().take(CELL_CHARS + 1).enumerate() {
-        match c {
-            _ if count == CELL_CHARS => shown.push('…'),
-            _ if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => {
-                shown.extend(c.escape_default())
-            }
-            _ => shown.push(c),
-        }
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let is_control = c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if is_control { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
+}
+
+/// With `…` for what it has beyond so many characters.
+pub fn shortened(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 pub(super) fn write_parquet(

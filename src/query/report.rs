@@ -6,6 +6,7 @@ mod model;
 mod pages;
 mod period;
 mod request;
+mod scheduled;
 mod statement;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ use arrow::compute::concat_batches;
 pub use days::Days;
 pub use model::Model;
 pub use request::{Compare, Grain, ReportRequest};
+pub use scheduled::check_reports;
 
 use super::catalog::Catalog;
 use super::{Answer, JsonObjects, Queries, Source, Ticket};

@@ -1,5 +1,6 @@
 mod dialect;
 mod direct;
+mod everyday;
 mod memory;
 mod outputs;
 mod tables;

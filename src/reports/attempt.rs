@@ -10,7 +10,7 @@ use super::{Reports, deliver, request_of};
 use crate::access::Caller;
 use crate::engine::Engine;
 use crate::pipeline::{ReportQuery, ScheduledReport, with_days};
-use crate::query::{Answer, Class, JsonObjects};
+use crate::query::{Answer, Class, JsonObjects, ReportRequest};
 use crate::store::{Period, Question, Reason, ReportAction, ReportJob, Run, StoredRows};
 use crate::{Error, Result};
 
@@ -53,7 +53,7 @@ impl Attempt<'_> {
             report.ok_or_else(|| Error::NotFound(format!("the pipeline no longer has the report `{name}`")))?;
         if self.job.result.is_none() {
             let caller = self.reports.access.operator(&self.job.owner);
-            let result = self.compute(&caller, |engine| ask(engine, report, run.period, None))?;
+            let result = self.compute(&caller, |engine| ask(engine, report, run.period))?;
             let last =
                 engine.stored_catalog().reports.schedules.get(name).and_then(|known| known.delivered(run.period));
             if run.reason == Reason::Correction && last == result.checksum {
@@ -102,18 +102,10 @@ impl Attempt<'_> {
     }
 }
 
-/// `limit` applies to a report request.
-pub fn ask(engine: &Engine, report: &ScheduledReport, period: Period, limit: Option<u64>) -> Result<Answer> {
+fn ask(engine: &Engine, report: &ScheduledReport, Period { from, to }: Period) -> Result<Answer> {
     match &report.query {
-        ReportQuery::Sql(sql) => engine.query(with_days(sql, period.from, period.to).as_deref().unwrap_or(sql)),
-        ReportQuery::Request(request) => {
-            let mut request = request_of(request.clone().into())?;
-            request.limit = limit.or(request.limit);
-            if report.is_dated {
-                (request.from, request.to) = (Some(period.from.to_string()), Some(period.to.to_string()));
-            }
-            Ok(engine.report(&request)?.answer)
-        }
+        ReportQuery::Sql(sql) => engine.query(with_days(sql, from, to).as_deref().unwrap_or(sql)),
+        ReportQuery::Request(keys) => Ok(engine.report(&ReportRequest::scheduled(report, keys, (from, to))?)?.answer),
     }
 }
 

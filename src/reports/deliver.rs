@@ -9,6 +9,7 @@ use reqwest::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE, HeaderV
 
 use super::attempt::Attempt;
 use crate::error::local_fault;
+use crate::metrics::word;
 use crate::pipeline::{Recipient, ScheduledReport, Value, web_address};
 use crate::query::FileFormat;
 use crate::store::{Objects, Period, Run};
@@ -44,7 +45,7 @@ pub fn deliver(attempt: &Attempt, report: &ScheduledReport, run: &Run) -> Result
                 ("trueup-report", report.name.clone()),
                 ("trueup-from", from.to_string()),
                 ("trueup-to", to.to_string()),
-                ("trueup-reason", format!("{:?}", run.reason).to_lowercase()),
+                ("trueup-reason", word(run.reason)),
                 ("trueup-epoch", epoch.to_string()),
             ];
             let posted = engine.runtime().block_on(attempt.cancel.run_until_cancelled(post(url, headers, &own, file)));

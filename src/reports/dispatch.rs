@@ -25,12 +25,9 @@ const MOST_CRASHES: u32 = 5;
 
 impl Reports {
     pub(super) fn dispatch(self: Arc<Self>) {
-        let (mut running, mut checked) = (self.running.lock(), std::sync::Weak::new());
+        let mut running = self.running.lock();
         while !self.stopping.is_cancelled() {
             let pipeline = self.engine().pipeline();
-            if !std::mem::replace(&mut checked, Arc::downgrade(&pipeline)).ptr_eq(&checked) {
-                pipeline.reports.iter().for_each(|report| schedule::warn_if_wrong(self.engine(), report));
-            }
             let catalog = self.engine().stored_catalog();
             let actions = [schedule::plan(&pipeline, &catalog, Utc::now()), outdated(&catalog.reports)].concat();
             drop((pipeline, catalog));

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 use chrono_tz::Tz;
 
-use super::{attempt, new_job};
-use crate::engine::Engine;
-use crate::pipeline::{Followed, Pipeline, ReportQuery, ScheduledReport};
+use super::new_job;
+use crate::pipeline::{Followed, Pipeline, ScheduledReport};
 use crate::sql::{DAY, Zone};
 use crate::store::{Catalog, Corrected, JobState, Period, Progress, Question, Reason, ReportAction, Run};
 
@@ -126,16 +125,6 @@ fn history_start(pipeline: &Pipeline, catalog: &Catalog, table: Followed) -> Opt
             let state = catalog.definition.rollups.get(&pipeline.rollups[rollup].name)?;
             state.since.max(state.line)
         }
-    }
-}
-
-/// The pipeline's reader has checked SQL, but only an engine knows the metrics of a model.
-pub fn warn_if_wrong(engine: &Engine, report: &ScheduledReport) {
-    let period = Period { from: NaiveDate::default(), to: NaiveDate::default() };
-    if let ReportQuery::Request(_) = report.query
-        && let Err(error) = attempt::ask(engine, report, period, Some(0))
-    {
-        tracing::warn!("the report {} will fail when it is due: {error}", report.name);
     }
 }
 

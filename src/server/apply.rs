@@ -31,7 +31,9 @@ pub(super) async fn apply(
     let Query(ApplyRequest { dry_run, force }) = asked?;
     let turn = shared.writes.take(body.length()).await?;
     let pipeline = body.feed(turn, |reader| Pipeline::read_from(reader, "pipeline")).await?;
-    shared.access.check_admin_remains(&pipeline)?;
-    let engine = shared.engine.clone();
-    blocking(move || if dry_run { engine.plan(pipeline) } else { engine.apply(pipeline, force) }).await.map(Json)
+    let change = move || {
+        let _held = shared.access.keep_an_admin(&pipeline)?;
+        if dry_run { shared.engine.plan(pipeline) } else { shared.engine.apply(pipeline, force) }
+    };
+    blocking(change).await.map(Json)
 }

@@ -50,8 +50,8 @@ pub(super) async fn describe(caller: Caller) -> Json<PipelineView> {
         tables.push(table(stream.name.clone(), Some(&stream.columns[stream.time].name)));
     }
     for session in &pipeline.sessions {
-        tables.push(table(format!("{}_events", session.name), Some("event_time")));
-        tables.push(table(format!("{}_sessions", session.name), Some("session_time")));
+        tables.push(table(session.events_table(), Some("event_time")));
+        tables.push(table(session.sessions_table(), Some("session_time")));
     }
     for rollup in &pipeline.rollups {
         let time = rollup.schema.fields().iter().find(|field| is_day_or_time(field.data_type()));

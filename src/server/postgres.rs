@@ -1,8 +1,10 @@
 //! The Postgres wire protocol, for reading. `docs/postgres.md` says what clients may expect.
 
+mod array;
 mod catalog;
 mod command;
 mod connections;
+mod copy;
 mod encode;
 mod fault;
 mod numeric;

@@ -7,9 +7,9 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::answer::{Format, respond};
 use super::failure::Failure;
 use super::incoming::{Incoming, not_this_json};
-use super::sql::{Format, respond};
 use crate::access::Caller;
 use crate::query::ReportRequest;
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ pub(super) async fn report(caller: Caller, version: Version, body: Body) -> Resu
 
 fn read(mut members: Map<String, Value>) -> Result<(ReportRequest, Format)> {
     let format = members.remove("format").map_or(Ok(Format::Json), Format::deserialize).map_err(not_this_json)?;
-    let request = ReportRequest::deserialize(Value::Object(members)).map_err(not_this_json)?;
+    let request = ReportRequest::from_json(members)?;
     if !matches!(format, Format::Json) && (request.totals || request.page_size.is_some()) {
         return Err(Error::Input("only JSON has room for `totals` and pages: leave them out of a download".into()));
     }

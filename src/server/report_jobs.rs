@@ -13,10 +13,10 @@ use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::answer::{Format, respond_as};
 use super::failure::{Failure, Problem};
 use super::incoming::Incoming;
 use super::jobs::Patience;
-use super::sql::{self, Format};
 use super::{Shared, blocking};
 use crate::Error;
 use crate::access::Caller;
@@ -163,7 +163,7 @@ pub(super) async fn download(
     let turn = turns.take(None).await?;
     let name = [(CONTENT_DISPOSITION, format!("attachment; filename=\"report-{}.{}\"", job.id, format.extension()))];
     let media = if format == FileFormat::Csv { Format::Csv } else { Format::Parquet };
-    let response = sql::respond_as(admitted, version, media, move |_, sink| {
+    let response = respond_as(&caller, admitted, version, media, move |_, sink| {
         let _turn = turn;
         sink.epoch = job.result.as_ref().map_or(0, |result| result.epoch);
         shared.reports.write(&job, format, sink)

@@ -20,3 +20,13 @@ pub(super) async fn promote(State(shared): State<Arc<Shared>>) -> Result<Json<Va
     blocking(move || shared.engine.promote()).await?;
     Ok(Json(json!({ "role": role, "epoch": epoch })))
 }
+
+pub(super) async fn checkpoint(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Failure> {
+    let epoch = blocking(move || shared.engine.checkpoint()).await?;
+    Ok(Json(json!({ "epoch": epoch })))
+}
+
+pub(super) async fn purge(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, Failure> {
+    let days = blocking(move || shared.engine.purge()).await?;
+    Ok(Json(json!({ "days": days })))
+}

@@ -1,13 +1,16 @@
 //! Plans SQL over tables that the caller supplies.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
 use chrono_tz::Tz;
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DFSchema, DFSchemaRef, Result, ScalarValue, TableReference, not_impl_err, plan_datafusion_err, plan_err,
+};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
@@ -15,7 +18,7 @@ use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanne
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, EmptyRelation, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, Projection, ScalarUDF, TableSource,
-    WindowUDF, cast,
+    WindowUDF, cast, lit,
 };
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -26,7 +29,10 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use datafusion_pg_catalog::pg_catalog::{format_type, quote_ident_udf};
 
-use super::{Expression, arithmetic, growth, parse, require_deterministic, rewrite, shift, sum, time};
+use super::{
+    Expression, arithmetic, growth, outputs, parse, refusals, require_deterministic, rewrite, shift, sum, syntax, time,
+    using,
+};
 
 /// Finds a table by its name.
 type Tables<'a> = &'a dyn Fn(TableReference) -> Result<Arc<dyn TableSource>>;
@@ -52,6 +58,8 @@ impl Dialect {
             .with_default_catalog_and_schema("trueup", "public");
         let options = config.options_mut();
         options.execution.time_zone = Some(zone.name().to_owned());
+        // It takes `-x as x` for `x`, and so keeps the wrong groups under `order by x limit n`.
+        options.optimizer.enable_topk_aggregation = false;
         options.sql_parser.parse_float_as_decimal = true;
         options.sql_parser.map_string_types_to_utf8view = false;
 
@@ -95,7 +103,7 @@ impl Dialect {
             Some(mut statement) if statements.is_empty() => {
                 if let Some(tree) = tree_of(&mut statement) {
                     growth::check_statement(tree)?;
-                    super::syntax::mend(tree);
+                    syntax::mend(tree);
                 }
                 Ok(statement)
             }
@@ -107,9 +115,13 @@ impl Dialect {
     /// The plan has yet to be analyzed.
     pub fn plan(&self, mut statement: Statement, tables: Tables) -> Result<LogicalPlan> {
         let has = |table: &str, column: &str| {
-            tables(TableReference::bare(table)).is_ok_and(|table| table.schema().column_with_name(column).is_some())
+            Some(tables(TableReference::bare(table)).ok()?.schema().column_with_name(column).is_some())
         };
-        tree_of(&mut statement).into_iter().for_each(|tree| super::using::qualify(tree, &has));
+        if let Some(tree) = tree_of(&mut statement) {
+            supported(refusals::check(tree))?;
+            supported(outputs::settle(tree))?;
+            supported(using::write_out(tree, &has))?;
+        }
         SqlToRel::new(&Context { dialect: self, tables }).statement_to_plan(statement)
     }
 
@@ -130,7 +142,8 @@ impl Dialect {
     /// One expression, as it is written.
     pub fn parse_syntax(&self, sql: &str) -> Result<ast::Expr> {
         let mut parsed = parse::parser(parse::tokenize(sql)?, &self.capitalized)?.parse_into_expr()?;
-        super::syntax::mend(&mut parsed.expr);
+        syntax::mend(&mut parsed.expr);
+        supported(refusals::check(&parsed.expr))?;
         if let Some(alias) = parsed.alias {
             return plan_err!("`{alias}` follows the end of the expression");
         }
@@ -158,6 +171,20 @@ impl Dialect {
         let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: schema.clone() });
         let plan = self.analyze(LogicalPlan::Projection(Projection::try_new(vec![expr], Arc::new(rows))?))?;
         Expression::new(&self.simplify(plan.expressions().remove(0).unalias(), &schema)?, &schema, self)
+    }
+}
+
+fn supported(refusal: ControlFlow<&str>) -> Result<()> {
+    refusal.break_value().map_or(Ok(()), |what| not_impl_err!("{what}"))
+}
+
+/// DataFusion's series take times in no other unit.
+fn in_nanoseconds(argument: Expr) -> Result<Expr> {
+    match &argument {
+        Expr::Literal(time @ ScalarValue::TimestampMicrosecond(_, zone), _) => {
+            time.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone.clone())).map(lit)
+        }
+        _ => Ok(argument),
     }
 }
 
@@ -208,7 +235,7 @@ impl ContextProvider for Context<'_> {
         let args = args
             .into_iter()
             .map(|arg| simplifier.simplify(growth::bounded_argument(simplifier.coerce(arg, &schema)?)?));
-        let args = args.collect::<Result<Vec<_>>>()?;
+        let args = args.map(|arg| in_nanoseconds(arg?)).collect::<Result<Vec<_>>>()?;
         Ok(provider_as_source(function.create_table_provider_with_args(TableFunctionArgs::new(&args, state))?))
     }
 

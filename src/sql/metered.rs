@@ -18,7 +18,7 @@ thread_local! {
 }
 
 #[derive(Debug)]
-struct Metered;
+pub struct Metered;
 
 /// For one parse of that many tokens, on this thread.
 pub fn dialect(tokens: usize) -> &'static dyn Dialect {
@@ -52,6 +52,15 @@ impl Dialect for Metered {
 
     fn is_identifier_part(&self, character: char) -> bool {
         GenericDialect.is_identifier_part(character)
+    }
+
+    fn supports_order_by_all(&self) -> bool {
+        true
+    }
+
+    /// Or `1_000` would be 1, under the name `_000`.
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
     }
 
     // All that `GenericDialect` of sqlparser 0.62 overrides.

@@ -1,5 +1,7 @@
 //! DataFusion's errors, as messages for the author of the SQL.
 
+mod wording;
+
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -49,8 +51,8 @@ impl From<&DataFusionError> for Mistake {
                 ArrowError::DivideByZero => "division by zero".to_owned(),
                 other => other.to_string(),
             },
-            DataFusionError::NotImplemented(text) => format!("not supported: {text}"),
-            other => other.message().into_owned(),
+            DataFusionError::NotImplemented(text) => format!("not supported: {}", wording::unsupported(text)),
+            other => wording::plainer(&other.message()).unwrap_or_else(|| other.message().into_owned()),
         };
         Self { message }
     }

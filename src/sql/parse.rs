@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::metered::{self, Metered};
 
 const MAX_BYTES: usize = 1 << 20;
 /// Brackets and subqueries inside each other.
@@ -22,8 +23,13 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > MAX_BYTES {
         return plan_err!("the SQL is {} bytes long, and the limit is {MAX_BYTES}", sql.len());
     }
-    let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    let mut tokens = Tokenizer::new(&Metered, sql).tokenize_with_location().map_err(ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    for token in &mut tokens {
+        if let Token::Number(digits, _) = &mut token.token {
+            digits.retain(|digit| digit != '_');
+        }
+    }
     Ok(tokens)
 }
 
@@ -31,7 +37,7 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 pub fn parser(mut tokens: Vec<TokenWithSpan>, capitalized: &HashSet<String>) -> Result<DFParser<'static>> {
     check_shape(&tokens)?;
     keep_capitals(&mut tokens, capitalized);
-    let dialect = super::metered::dialect(tokens.len());
+    let dialect = metered::dialect(tokens.len());
     DFParserBuilder::new(exponents_as_floats(tokens))
         .with_dialect(dialect)
         .with_recursion_limit(4 * MAX_NESTING)

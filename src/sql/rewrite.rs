@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use super::{arithmetic, shift, span, time};
+use super::{arithmetic, floats, patterns, shift, span, subqueries, time};
 
 #[derive(Debug)]
 pub struct Rewrite {
@@ -25,7 +25,11 @@ impl AnalyzerRule for Rewrite {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let plan = TypeCoercion::new().analyze(rewrite_expressions(plan, prefer_floats)?.data, config)?;
+        let plan = floats::in_unions(plan)?.transform_up_with_subqueries(subqueries::heed_nulls)?.data;
+        let plan = rewrite_expressions(plan, |expr, schema| {
+            check_dates(&expr, schema).and_then(|()| floats::in_expression(expr, schema))
+        })?;
+        let plan = TypeCoercion::new().analyze(plan.data, config)?;
         let zoned = rewrite_expressions(plan, |expr, schema| self.zone_times(expr, schema))?;
         let plan = if zoned.transformed { TypeCoercion::new().analyze(zoned.data, config)? } else { zoned.data };
         Ok(rewrite_expressions(plan, replace_operations)?.data.transform_up_with_subqueries(span::sort_by_length)?.data)
@@ -63,30 +67,21 @@ impl Rewrite {
     }
 }
 
-/// Where a float meets a decimal such as `0.5`, coercion would round the float to 15 decimals, or overflow.
-fn prefer_floats(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let unifies_operands = match &expr {
-        Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => true,
-        Expr::ScalarFunction(call) => {
-            ["coalesce", "nullif", "nvl", "nvl2", "greatest", "least", "make_array"].contains(&call.name())
-        }
-        _ => false,
-    };
-    let is = |operand: &Expr, kind: fn(&DataType) -> bool| operand.get_type(schema).is_ok_and(|found| kind(&found));
-    let mut has_float = false;
-    if unifies_operands {
+/// Coercion would compare a date with the number that `2026-03-08` comes to without its quotes.
+fn check_dates(expr: &Expr, schema: &DFSchema) -> Result<()> {
+    let (mut has_date, mut has_number) = (false, false);
+    if span::is_comparison(expr) {
         expr.apply_children(|operand| {
-            has_float |= is(operand, DataType::is_floating);
+            let found = operand.get_type(schema).unwrap_or(DataType::Null);
+            has_date |= matches!(found, DataType::Date32 | DataType::Timestamp(..));
+            has_number |= found.is_numeric();
             Ok(TreeNodeRecursion::Continue)
         })?;
     }
-    if !has_float {
-        return Ok(Transformed::no(expr));
+    if has_date && has_number {
+        return plan_err!("a date or time cannot be compared with a number: write it in quotes, as in '2026-03-08'");
     }
-    expr.map_children(|operand| match is(&operand, DataType::is_decimal) {
-        true => Ok(Transformed::yes(cast(operand, DataType::Float64))),
-        false => Ok(Transformed::no(operand)),
-    })
+    Ok(())
 }
 
 /// Changes no expression's type.
@@ -108,12 +103,19 @@ fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
         Expr::Negative(value) if value.get_type(schema)?.is_integer() => {
             arithmetic::checked(lit(ScalarValue::new_zero(&value.get_type(schema)?)?), Operator::Minus, *value)
         }
+        Expr::Cast(mut cast)
+            if *cast.field.data_type() == DataType::Date32 && time::may_have_clock(&cast.expr, schema) =>
+        {
+            cast.expr = time::without_clock(*cast.expr).into();
+            Expr::Cast(cast)
+        }
         Expr::Cast(cast) => match time::conversion(&cast.expr.get_type(schema)?, cast.field.data_type()) {
             Some(function) => function.call(vec![*cast.expr]),
             None => return Ok(Transformed::no(Expr::Cast(cast))),
         },
         expr if span::compares_intervals(&expr, schema)? => span::by_length(expr, schema)?,
-        Expr::ScalarFunction(call) if span::is_seconds_between(&call, schema) => span::with_fraction(call),
+        Expr::ScalarFunction(call) if span::is_part_of_duration(&call, schema) => span::part_of_duration(call),
+        Expr::ScalarFunction(call) if patterns::is_postgres_style(&call) => patterns::translate(call)?,
         expr => return Ok(Transformed::no(expr)),
     }))
 }

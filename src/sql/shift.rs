@@ -66,7 +66,7 @@ fn shift(mut time: i64, interval: IntervalMonthDayNano, zone: &Zone) -> Option<i
         let (wall, months) =
             (DateTime::from_timestamp_micros(zone.wall(time))?, Months::new(interval.months.unsigned_abs()));
         let wall = if interval.months < 0 { wall.checked_sub_months(months) } else { wall.checked_add_months(months) }?;
-        time = zone.instant(wall.timestamp_micros().checked_add(i64::from(interval.days).checked_mul(DAY)?)?);
+        time = zone.read(wall.timestamp_micros().checked_add(i64::from(interval.days).checked_mul(DAY)?)?);
     }
     time.checked_add(interval.nanoseconds / 1000)
 }

@@ -17,16 +17,23 @@ const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 /// As in Postgres.
 const DAYS_IN_A_MONTH: i64 = 30;
 
-/// Whether its operands, whose types are settled, are intervals that it compares.
-pub fn compares_intervals(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+/// An operator that compares its operands.
+pub fn is_comparison(expr: &Expr) -> bool {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-    let compares = match expr {
+    match expr {
         Expr::BinaryExpr(binary) => {
             matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
         }
+        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+    }
+}
+
+/// Whether its operands, whose types are settled, are intervals that it compares.
+pub fn compares_intervals(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+    let compares = match expr {
         Expr::ScalarFunction(call) => matches!(call.name(), "greatest" | "least"),
         Expr::AggregateFunction(call) => matches!(call.func.name(), "min" | "max"),
-        other => matches!(other, Expr::Between(_) | Expr::InList(_)),
+        other => is_comparison(other),
     };
     let mut are_intervals = false;
     if compares {
@@ -55,21 +62,32 @@ fn orderable(value: Expr, schema: &DFSchema) -> Transformed<Expr> {
     if !value.get_type(schema).is_ok_and(|found| found == INTERVAL) {
         return Transformed::no(value);
     }
-    let convert = Arc::new(|values: &[_]| map_values(&values[0], in_days));
-    Transformed::yes(create_udf("in_days", vec![INTERVAL], INTERVAL, Volatility::Immutable, convert).call(vec![value]))
+    Transformed::yes(convert("in_days", in_days, value))
 }
 
-/// Whether it takes the seconds of the time between two times. DataFusion drops their fraction, but not an interval's.
-pub fn is_seconds_between(call: &ScalarFunction, schema: &DFSchema) -> bool {
-    let [Expr::Literal(part, _), value] = call.args.as_slice() else { return false };
+fn convert(name: &str, each: fn(&ArrayRef) -> Result<ArrayRef>, interval: Expr) -> Expr {
+    let all = Arc::new(move |values: &[_]| map_values(&values[0], each));
+    create_udf(name, vec![INTERVAL], INTERVAL, Volatility::Immutable, all).call(vec![interval])
+}
+
+/// Whether it takes a part of the time between two times. DataFusion would give all of that time in the part's unit,
+/// and drop the fraction of its seconds.
+pub fn is_part_of_duration(call: &ScalarFunction, schema: &DFSchema) -> bool {
     call.name() == "date_part"
-        && part.try_as_str().flatten().is_some_and(|part| part.trim_matches(['\'', '"']).eq_ignore_ascii_case("epoch"))
-        && matches!(value.get_type(schema), Ok(DataType::Duration(_)))
+        && matches!(&call.args[..], [_, value] if matches!(value.get_type(schema), Ok(DataType::Duration(_))))
 }
 
-pub fn with_fraction(mut seconds: ScalarFunction) -> Expr {
-    seconds.args[1] = cast(std::mem::take(&mut seconds.args[1]), INTERVAL);
-    Expr::ScalarFunction(seconds)
+pub fn part_of_duration(mut call: ScalarFunction) -> Expr {
+    call.args[1] = convert("days_apart", days_apart, cast(std::mem::take(&mut call.args[1]), INTERVAL));
+    Expr::ScalarFunction(call)
+}
+
+/// As Postgres gives the time between two times: days, and less than a day of the same sign.
+fn days_apart(intervals: &ArrayRef) -> Result<ArrayRef> {
+    let split = |IntervalMonthDayNano { nanoseconds, .. }| {
+        IntervalMonthDayNano::new(0, (nanoseconds / (DAY * 1000)) as i32, nanoseconds % (DAY * 1000))
+    };
+    Ok(Arc::new(intervals.as_primitive::<IntervalMonthDayNanoType>().unary::<_, IntervalMonthDayNanoType>(split)))
 }
 
 fn in_days(intervals: &ArrayRef) -> Result<ArrayRef> {

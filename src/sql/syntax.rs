@@ -3,8 +3,12 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, Query, SelectItem, SetExpr, UnaryOperator, Value, VisitMut, VisitorMut,
+    BinaryOperator, Expr, LimitClause, Query, Select, SelectFlavor, SelectItem, SetExpr, UnaryOperator, VisitMut,
+    VisitorMut,
 };
+
+use super::floats;
+use super::tree::{number, take};
 
 pub fn mend(tree: &mut impl VisitMut) {
     _ = tree.visit(&mut Mender);
@@ -34,7 +38,7 @@ fn right_operand(expr: &mut Expr) -> Option<&mut Expr> {
 /// The parser gives `is distinct from` all that follows it, `and` and `or` too. This takes back from an operator
 /// the part of its right operand that binds more loosely than it does.
 fn rebind(expr: &mut Expr) {
-    let (own, take) = (binding(expr), |expr: &mut Expr| std::mem::replace(expr, Expr::value(Value::Null)));
+    let own = binding(expr);
     let Some(right) = right_operand(expr).filter(|right| binding(right) < own) else { return };
     let mut outer = take(right);
     if let Expr::BinaryOp { left, .. } = &mut outer {
@@ -53,19 +57,30 @@ impl VisitorMut for Mender {
         ControlFlow::Continue(())
     }
 
-    /// The planner gives every subquery in a select list the same name, and then refuses two of them. The outer
-    /// one is named first, or its name would hold the inner one's text twice.
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        if let SetExpr::Select(select) = &mut *query.body {
-            for item in &mut select.projection {
-                if let SelectItem::UnnamedExpr(expr @ Expr::Subquery(_)) = item {
-                    *item = SelectItem::ExprWithAlias {
-                        alias: Ident::with_quote('"', expr.to_string()),
-                        expr: expr.clone(),
-                    };
-                }
-            }
+    /// `from clicks` alone would have no columns.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            (select.flavor, select.projection) =
+                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
         }
         ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        fetch_as_limit(query);
+        if let SetExpr::Values(values) = &mut *query.body {
+            floats::in_values(values);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// `fetch first 5 rows only`, as `limit 5`.
+fn fetch_as_limit(query: &mut Query) {
+    if query.fetch.as_ref().is_some_and(|fetch| !fetch.with_ties && !fetch.percent) {
+        let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+        if let LimitClause::LimitOffset { limit: limit @ None, .. } = query.limit_clause.get_or_insert(none) {
+            *limit = query.fetch.take().map(|fetch| fetch.quantity.unwrap_or_else(|| number(1)));
+        }
     }
 }

@@ -3,23 +3,25 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Date32Array, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, Date32Array, StringArray, TimestampMicrosecondArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::{DataType, Date32Type, Int64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use chrono::{Datelike, FixedOffset, NaiveDate, Offset, Utc};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err, internal_err, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err, exec_err, internal_err, plan_err};
 use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    Cast, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    create_udf,
 };
 
 use super::unknown;
 use super::zone::{DAY, SECOND, Zone};
 
+const DATE_BYTES: usize = "2026-03-08".len();
 const HOUR: i64 = 3600 * SECOND;
 /// 5 January 1970, where weeks start.
 const MONDAY: i64 = 4 * DAY;
@@ -129,13 +131,34 @@ fn to_times(values: &ArrayRef, zone: &Zone) -> Result<TimestampMicrosecondArray>
         })?,
         DataType::Timestamp(..) => cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?
             .as_primitive::<TimestampMicrosecondType>()
-            .unary(|wall| zone.instant(wall)),
+            .unary(|wall| zone.read(wall)),
         _ => {
             let texts = cast(values, &DataType::Utf8)?;
             let times = texts.as_string::<i32>().iter().map(|text| text.map(|text| parse_time(text, zone)).transpose());
             times.collect::<Result<_, _>>()?
         }
     })
+}
+
+/// Whether it is text that may hold more than a date.
+pub fn may_have_clock(value: &Expr, schema: &DFSchema) -> bool {
+    let is_short =
+        value.as_literal().and_then(ScalarValue::try_as_str).flatten().is_some_and(|text| text.len() <= DATE_BYTES);
+    !is_short && matches!(value.get_type(schema), Ok(DataType::Utf8 | DataType::Utf8View))
+}
+
+/// The date of a time as it is written. Arrow would give the date in UTC.
+pub fn without_clock(text: Expr) -> Expr {
+    let cut = |texts: &ArrayRef| -> Result<ArrayRef> {
+        let dates = texts.as_string::<i32>().iter().map(|text| match text?.split_at_checked(DATE_BYTES) {
+            Some((date, clock)) if clock.starts_with(['T', 't', ' ']) && clock.contains(':') => Some(date),
+            _ => text,
+        });
+        Ok(Arc::new(dates.collect::<StringArray>()))
+    };
+    let function = Arc::new(move |values: &[_]| map_values(&values[0], cut));
+    create_udf("without_clock", vec![DataType::Utf8], DataType::Utf8, Volatility::Immutable, function)
+        .call(vec![Expr::Cast(Cast::new(text.into(), DataType::Utf8))])
 }
 
 /// The instant that SQL reads text as.
@@ -151,7 +174,7 @@ pub fn parse_time(text: &str, zone: &Zone) -> Result<i64, ArrowError> {
     let in_utc = read_at(Utc.fix())?;
     // Text with an offset of its own reads the same at any other.
     let has_offset = FixedOffset::east_opt(3600).map(read_at).transpose()? == Some(in_utc);
-    Ok(if has_offset { in_utc } else { zone.instant(in_utc) })
+    Ok(if has_offset { in_utc } else { zone.read(in_utc) })
 }
 
 /// `date_trunc(unit, time)` and `date_bin(interval, time [, origin])`.

@@ -95,6 +95,16 @@ impl Zone {
         self.spans_from(wall.saturating_sub(DAY)).iter().find_map(within).unwrap_or(i64::MAX)
     }
 
+    /// The instant that a written time means. As in input, one that the clocks skip has the offset from before.
+    pub(super) fn read(&self, wall: i64) -> i64 {
+        let first = self.instant(wall);
+        if self.wall(first) == wall {
+            first
+        } else {
+            wall.saturating_sub(self.spans_from(first.saturating_sub(1))[0].offset)
+        }
+    }
+
     /// Whether the clocks go back to the day before, once `day` has begun.
     pub(super) fn begins_twice(&self, day: i32) -> bool {
         self.spans_from(self.day_start(day)).get(1).is_some_and(|next| self.day(next.first) < day)

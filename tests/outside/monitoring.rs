@@ -94,7 +94,10 @@ fn metrics_and_status_count_what_happened() {
     }
     assert!(metrics.contains_key(r#"trueup_worker_hot_bytes{worker="1",process="1"}"#));
 
-    eventually("a whole second to pass", || server.run("status", &[])["problems"] != json!([]));
+    eventually("a whole second to pass", || {
+        server.client().post_lines("clicks", "not json\n").must();
+        server.run("status", &[])["problems"] != json!([])
+    });
     let screen = server.cli(&["status"]).must();
     assert_mentions(&screen, &["needs attention", "rejected", "impressions", "% matched", "correction", CORRECTED_DAY]);
     assert!(screen.lines().count() <= 40 && screen.lines().all(|line| line.len() <= 110), "{screen}");

@@ -136,7 +136,8 @@ fn a_passing_fault_of_the_store_is_retried() {
 #[test]
 fn answers_expire_and_leave_the_store() {
     let server = shop("");
-    let brief = id_of(&server.run("report submit --keep 1s --wait", &["select 1"]));
+    // It may expire before a client that waits has asked. The next job ends after it.
+    let brief = id_of(&server.run("report submit --keep 1s", &["select 1"]));
     let [deleted, kept] = ["select 2", "select 3 as n"].map(|sql| id_of(&server.run("report submit --wait", &[sql])));
     server.run("report delete", &[&deleted]);
     eventually("two answers to be gone", || {

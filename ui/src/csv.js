@@ -4,15 +4,15 @@ import { saveFile } from "./dom.js";
 import { isFigure } from "./format.js";
 import { stringify } from "./json.js";
 
-/** A spreadsheet would run text that begins so as a formula. */
-const FORMULA = /^(\s*[=+\-@]|[\t\r])/;
+/** Where a spreadsheet may see a formula begin: at the start, or where some locales split a cell. */
+const FORMULA = /^(?=\s*"*[=+\-@＝＋－＠]|[\t\r])|(?<=[;\t\r\n])(?="*[=+\-@＝＋－＠])/g;
 
 /** @param {Cell} value */
 function cell(value) {
   if (value === null) return "";
   if (isFigure(value) || typeof value === "boolean") return String(value);
   const text = typeof value === "string" ? value : stringify(value);
-  return `"${FORMULA.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
+  return `"${text.replace(FORMULA, "'").replaceAll('"', '""')}"`;
 }
 
 /** @param {Answer} answer @param {string} name */

@@ -26,7 +26,7 @@ sql = """select campaign, seller, cast(event_time as date) as day, ad_id, count(
 `;
 const TAG = "<img src=x onerror=alert(1)>";
 const QUOTES = `O'Brien's "sale", 50% & #more\\`;
-const FORMULA = "=1+1";
+const FORMULA = "=1+1;=2";
 /** As floats, the two ids are the same. */
 const VIEWS = [
   ["v1", 7, TAG, "9007199254740993", 100],
@@ -95,7 +95,7 @@ test("a click filters by the exact value, and the URL keeps it", () =>
 
     await tab.getByText("Download").click();
     const csv = await download(tab, () => tab.getByRole("group", { name: "By campaign" }).getByText("CSV").click());
-    assert.ok(csv.includes(`"'${FORMULA}",2,3,`) && csv.includes(`"${TAG}",2,100,`), csv);
+    assert.ok(csv.includes(`"'=1+1;'=2",2,3,`) && csv.includes(`"${TAG}",2,100,`), csv);
   }));
 
 test("sessions, SQL and rejected rows show text as text", () =>

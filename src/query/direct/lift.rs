@@ -8,12 +8,13 @@ use chrono::NaiveDate;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, Query, SetExpr, TableFactor, Value};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Query, SetExpr, TableFactor, Value};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 use crate::pipeline::Pipeline;
 use crate::query::catalog::Catalog;
 use crate::query::{Comparison, pushdown};
+use crate::sql::tree::folded;
 use crate::sql::{Zone, parse_time};
 
 /// What a statement reads.
@@ -86,10 +87,6 @@ impl Lookup {
         select.selection = select.selection.take().and_then(|condition| lifter.lift(condition));
         Some((lifter.lookup, *shape))
     }
-}
-
-fn folded(name: &Ident) -> String {
-    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
 }
 
 /// A table's name, and what the select calls it.

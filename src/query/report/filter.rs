@@ -27,6 +27,7 @@ impl Subject<'_> {
     pub fn condition(&self, filter: &Value) -> Result<String> {
         let Value::Object(tests) = filter else { return self.among(filter) };
         let test = |(test, value): (&String, &Value)| match TESTS.iter().find(|(name, _)| name == test) {
+            Some((name @ ("gt" | "lte"), _)) if self.is_only_a_day(value) => Err(self.needs_a_time(name)),
             Some((_, operator)) => Ok(format!("{} {operator} {}", self.sql, self.constant(value)?)),
             None if test == "not" => Ok(format!("(({}) is not true)", self.among(value)?)),
             None => Err(self.mistake(&unknown("test", test, TESTS.iter().map(|test| test.0).chain(["not"])))),
@@ -41,6 +42,9 @@ impl Subject<'_> {
         let values = values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice);
         if values.len() > MOST_VALUES {
             return Err(self.mistake(&format!("a list has at most {MOST_VALUES} values")));
+        }
+        if values.iter().any(|value| self.is_only_a_day(value)) {
+            return Err(self.needs_a_time("a value"));
         }
         let constants = values.iter().filter(|value| !value.is_null()).map(|value| self.constant(value));
         let (constants, subject) = (constants.collect::<Result<Vec<_>>>()?, &self.sql);
@@ -70,6 +74,17 @@ impl Subject<'_> {
         });
         let wrong = || format!("{:.100} is no value of type {}", value.to_string(), type_name(self.data_type));
         constant.ok_or_else(|| self.mistake(&wrong()))
+    }
+
+    /// Beside a time it would stand for its first instant, where its sender means all of it.
+    fn is_only_a_day(&self, value: &Value) -> bool {
+        matches!(self.data_type, DataType::Timestamp(..)) && value.as_str().and_then(parse_day).is_some()
+    }
+
+    fn needs_a_time(&self, what: &str) -> Error {
+        self.mistake(&format!(
+            "{what} needs a time, as in 2026-03-08T09:30; for whole days use `from` and `to`, or gte and lt"
+        ))
     }
 
     fn mistake(&self, what: &str) -> Error {

@@ -204,6 +204,7 @@ impl Model {
         }
         let is_column = self.column(name).is_ok();
         let message = match (name.strip_suffix(')').and_then(|call| call.split_once('(')), self.keys) {
+            (Some(("count", _)), None) => "ask for `count`, which is the rows, or for `distinct(COLUMN)`".to_owned(),
             (Some((function, column)), None) => return call(function, self.column(column)?).map(Cow::Owned),
             (None, None) if is_column => format!("`{name}` is a column: ask for `sum({name})` or `distinct({name})`"),
             (None, Some(_)) if is_column => format!("`{name}` is a dimension: ask for it in `dimensions`"),

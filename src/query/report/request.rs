@@ -68,6 +68,19 @@ impl Grain {
 }
 
 impl ReportRequest {
+    /// An error names the key that is wrong.
+    pub(crate) fn from_json(members: Map<String, Value>) -> Result<Self> {
+        if !members.contains_key("model") {
+            return Err(Error::Input("a report needs a `model`, which is any table; GET /v1/models lists them".into()));
+        }
+        Self::deserialize(&members).map_err(|error| {
+            let is_wrong =
+                |(key, value): &(&String, &Value)| Self::deserialize(serde_json::json!({ *key: value })).is_err();
+            let key = members.iter().find(is_wrong).map_or("", |(key, _)| key);
+            Error::Input(format!("the report's `{key:.100}` is wrong: {error}"))
+        })
+    }
+
     /// Refuses what is wrong whatever the model.
     pub(super) fn check(&self) -> Result<()> {
         let sizes =

@@ -33,7 +33,7 @@ fn times_are_in_the_pipelines_zone() {
         ("select ts from requests where seller = 7", "2026-10-31T23:59:59.000001-07:00"),
         ("select ts::date from clicks where request = 'x' union all select ts from clicks where false", "2026-11-02T00:00:00-08:00"),
         ("select (ts at time zone 'UTC')::date from clicks where request = 'b'", "2026-11-02"),
-        ("select timestamp '2026-11-01 01:30', timestamp '2026-03-08 02:30'", "2026-11-01T01:30:00-07:00,2026-03-08T03:00:00-07:00"),
+        ("select timestamp '2026-11-01 01:30', timestamp '2026-03-08 02:30'", "2026-11-01T01:30:00-07:00,2026-03-08T03:30:00-07:00"),
         (
             "select 86400::timestamp, to_timestamp(86400), from_unixtime(86400), to_timestamp_millis(86400000)",
             &["1970-01-01T16:00:00-08:00"; 4].join(","),
@@ -45,7 +45,7 @@ fn times_are_in_the_pipelines_zone() {
         ),
         (
             "select timestamp '2026-03-07 02:30' + interval '1 day', timestamp '2026-03-31' - interval '1 month 1 hour'",
-            "2026-03-08T03:00:00-07:00,2026-02-27T23:00:00-08:00",
+            "2026-03-08T03:30:00-07:00,2026-02-27T23:00:00-08:00",
         ),
         ("select ts - interval '1 day' from clicks where request = 'x'", "2026-11-01T00:00:00-07:00"),
         ("select to_date(ts), to_timestamp('2026-01-01 23:00:00') from clicks where request = 'b'", "2026-11-01,2026-01-01T23:00:00-08:00"),

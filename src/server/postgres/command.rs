@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::fault::{FEATURE_NOT_SUPPORTED, Fault, LIMIT_EXCEEDED, Outcome, PROTOCOL_VIOLATION, SYNTAX_ERROR};
+use super::copy::CopyOut;
+use super::fault::{Fault, LIMIT_EXCEEDED, Outcome, PROTOCOL_VIOLATION, SYNTAX_ERROR, unsupported};
 use super::request::short_name;
+use super::settings::{DEFAULT_ISOLATION, ISOLATION};
 use crate::sql::{Places, statements, tokenize};
 
 const MOST_STATEMENTS: usize = 1000;
@@ -17,7 +19,9 @@ pub enum Command {
     Empty,
     /// Anything for the planner, which refuses what would write.
     Query(Arc<str>),
-    Begin,
+    Copy(Arc<CopyOut>),
+    /// With its level of isolation, if it names one.
+    Begin(Option<String>),
     Commit,
     Rollback,
     Savepoint(String),
@@ -73,7 +77,7 @@ pub fn parameter_index(name: &str) -> Option<usize> {
     name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
 }
 
-fn spell(token: &TokenWithSpan) -> String {
+pub fn spell(token: &TokenWithSpan) -> String {
     match &token.token {
         Token::Word(word) if word.quote_style.is_none() => word.value.to_lowercase(),
         Token::Word(word) => word.value.clone(),
@@ -90,15 +94,17 @@ fn read(tokens: &[TokenWithSpan], places: &mut Places) -> Outcome<Command> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let named = |name: &str| (name != "all").then(|| short_name(name));
     Ok(match words.as_slice() {
-        ["begin", modes @ ..] | ["start", "transaction", modes @ ..] => check_modes(modes).map(|()| Command::Begin)?,
+        ["begin", modes @ ..] | ["start", "transaction", modes @ ..] => Command::Begin(isolation(modes)),
         ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => Command::Commit,
         ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => Command::Rollback,
         ["rollback", between @ .., name] if between.contains(&"to") => Command::RollbackTo(short_name(name)),
         ["savepoint", name] => Command::Savepoint(short_name(name)),
         ["release", name] | ["release", "savepoint", name] => Command::Release(short_name(name)),
-        ["set", "transaction", modes @ ..] | ["set", "session", "characteristics", modes @ ..] => {
-            check_modes(modes).map(|()| Command::Nothing("SET"))?
+        ["set", "transaction", "snapshot", ..] => {
+            return Err(unsupported("a transaction cannot take another's snapshot"));
         }
+        ["set", "transaction", modes @ ..] => set_isolation(ISOLATION, modes),
+        ["set", "session", "characteristics", modes @ ..] => set_isolation(DEFAULT_ISOLATION, modes),
         ["set", "local", rest @ ..] => set(rest, true)?,
         ["set", "session", rest @ ..] | ["set", rest @ ..] => set(rest, false)?,
         ["reset", "all"] => Command::ResetAll,
@@ -124,30 +130,30 @@ fn read(tokens: &[TokenWithSpan], places: &mut Places) -> Outcome<Command> {
         ["discard", "all"] => Command::Discard,
         ["discard", _] => Command::Nothing("DISCARD"),
         ["unlisten", _] => Command::Nothing("UNLISTEN"),
-        ["copy", ..] => return Err(unsupported("for a file of results use psql --csv, or `trueup query --output`")),
+        ["copy", ..] => Command::Copy(CopyOut::read(&tokens[1..], places)?.into()),
         ["prepare" | "execute", ..] => return Err(unsupported("prepare statements through the driver, not in SQL")),
         _ => Command::Query(places.text_of(tokens).into()),
     })
 }
 
-fn unsupported(advice: &str) -> Fault {
-    Fault::new(FEATURE_NOT_SUPPORTED, format!("not supported: {advice}"))
+/// The level among a transaction's modes, as a setting has it.
+fn isolation(modes: &[&str]) -> Option<String> {
+    let level = &modes[modes.iter().position(|word| *word == "level")? + 1..];
+    Some(level[..level.len().min(if level.first() == Some(&"serializable") { 1 } else { 2 })].join(" "))
 }
 
-pub fn check_modes(modes: &[&str]) -> Outcome {
-    if modes.iter().any(|mode| ["repeatable", "serializable", "snapshot"].contains(mode)) {
-        return Err(unsupported(
-            "each statement reads the latest epoch, so use the isolation level READ COMMITTED, \
-             and put what must agree in one statement",
-        ));
-    }
-    Ok(())
+fn set_isolation(name: &str, modes: &[&str]) -> Command {
+    isolation(modes).map_or(Command::Nothing("SET"), |level| Command::Set {
+        name: name.into(),
+        value: Some(level),
+        is_local: false,
+    })
 }
 
 fn setting_name(words: &[&str]) -> String {
     match words {
         ["time", "zone"] => "timezone".into(),
-        ["transaction", "isolation", "level"] => "transaction_isolation".into(),
+        ["transaction", "isolation", "level"] => ISOLATION.into(),
         _ => short_name(&words.concat().to_lowercase()),
     }
 }

@@ -7,11 +7,14 @@ use arrow::datatypes::{
     IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
 };
 use bytes::BufMut;
+use pgwire::messages::copy::MESSAGE_TYPE_BYTE_COPY_DATA;
 use pgwire::messages::data::MESSAGE_TYPE_BYTE_DATA_ROW;
 use tokio_postgres::types::Type;
 
+use super::copy::CopyOut;
 use super::fault::Outcome;
 use super::numeric;
+use super::request::Formats;
 use super::types::{Column, EPOCH_DAYS, element_of};
 use super::wire::Output;
 use crate::query::Cells;
@@ -19,6 +22,13 @@ use crate::sql::{DAY, SECOND};
 
 /// Appends a row's value, or returns false if it is null.
 type Writer<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> bool + 'a>;
+
+/// How an answer is sent.
+#[derive(Clone, Copy)]
+pub enum Form<'a> {
+    Rows(&'a Formats),
+    Lines(&'a CopyOut),
+}
 
 /// Gives each column the Arrow type that it is written from.
 pub fn conform(batch: &RecordBatch, columns: &[Column]) -> Outcome<Vec<ArrayRef>> {
@@ -31,19 +41,28 @@ pub fn conform(batch: &RecordBatch, columns: &[Column]) -> Outcome<Vec<ArrayRef>
 pub fn write_rows(
     arrays: &[ArrayRef],
     columns: &[Column],
-    are_binary: &[bool],
+    form: Form,
     rows: std::ops::Range<usize>,
     output: &mut Output,
 ) -> Outcome<usize> {
+    let (kind, are_binary) = match form {
+        Form::Rows(formats) => (MESSAGE_TYPE_BYTE_DATA_ROW, formats.for_each_of(columns.len())?),
+        Form::Lines(_) => (MESSAGE_TYPE_BYTE_COPY_DATA, vec![false; columns.len()]),
+    };
     let writers = arrays.iter().zip(columns).zip(are_binary).map(|((array, column), is_binary)| {
-        if *is_binary { binary(array, &column.kind) } else { text(array, &column.kind) }
+        if is_binary { binary(array, &column.kind) } else { text(array, &column.kind) }
     });
     let (mut writers, mut message) = (writers.collect::<Outcome<Vec<_>>>()?, Vec::new());
     for row in rows.clone() {
         message.clear();
-        message.extend([MESSAGE_TYPE_BYTE_DATA_ROW, 0, 0, 0, 0]);
-        message.put_u16(writers.len() as u16);
-        writers.iter_mut().for_each(|writer| write_with_length(writer, row, &mut message));
+        message.extend([kind, 0, 0, 0, 0]);
+        match form {
+            Form::Rows(_) => {
+                message.put_u16(writers.len() as u16);
+                writers.iter_mut().for_each(|writer| write_with_length(writer, row, &mut message));
+            }
+            Form::Lines(copy) => copy.write_line(writers.len(), |column, out| writers[column](row, out), &mut message),
+        }
         let length = message.len() as u32 - 1;
         message[1..5].copy_from_slice(&length.to_be_bytes());
         output.put_bytes(&message);

@@ -1,5 +1,7 @@
 //! Errors with the SQLSTATE by which a Postgres client tells them apart.
 
+use std::ops::ControlFlow;
+
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
@@ -15,6 +17,7 @@ pub const INVALID_VALUE: &str = "22023";
 pub const INVALID_TEXT: &str = "22P02";
 pub const INVALID_AUTHORIZATION: &str = "28000";
 pub const INVALID_PASSWORD: &str = "28P01";
+pub const TRANSACTION_TIMEOUT: &str = "25P04";
 pub const SYNTAX_ERROR: &str = "42601";
 pub const UNDEFINED_TABLE: &str = "42P01";
 pub const UNDEFINED_OBJECT: &str = "42704";
@@ -30,7 +33,8 @@ const MISTAKES: &[(&str, &str)] = &[
     ("SQL is read-only", "25006"),
     ("unknown column", "42703"),
     ("not supported", FEATURE_NOT_SUPPORTED),
-    ("Invalid function", "42883"),
+    ("unknown function", "42883"),
+    ("no function takes", "42883"),
     ("division by zero", "22012"),
     ("Error parsing timestamp", "22007"),
     ("Cast error", INVALID_TEXT),
@@ -45,6 +49,19 @@ pub struct Fault {
 }
 
 pub type Outcome<T = ()> = Result<T, Fault>;
+
+pub fn unsupported(advice: &str) -> Fault {
+    Fault::new(FEATURE_NOT_SUPPORTED, format!("not supported: {advice}"))
+}
+
+/// An outcome as a visitor of a statement's tree gives it, and back.
+pub fn flow(outcome: Outcome) -> ControlFlow<Fault> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+pub fn outcome(flow: ControlFlow<Fault>) -> Outcome {
+    flow.break_value().map_or(Ok(()), Err)
+}
 
 impl Fault {
     pub fn new(code: &'static str, message: impl Into<String>) -> Self {

@@ -35,6 +35,7 @@ impl Prepared {
     pub fn sql(&self) -> Option<&Arc<str>> {
         match &self.command {
             Command::Query(sql) | Command::Declare { sql, .. } => Some(sql),
+            Command::Copy(copy) => Some(&copy.sql),
             _ => None,
         }
     }

@@ -9,9 +9,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::DropGuard;
 
 use super::catalog::Identity;
-use super::encode::{conform, write_rows};
+use super::encode::{Form, conform, write_rows};
 use super::fault::Outcome;
-use super::request::Formats;
 use super::translate::{columns, translate};
 use super::types::Column;
 use super::values::Parameters;
@@ -76,12 +75,12 @@ impl Rows {
     }
 
     /// Says how many rows it sent. Fewer than `most` means that there are no more.
-    pub async fn send(&mut self, most: Option<usize>, formats: &Formats, output: &mut Output) -> Outcome<usize> {
-        let (are_binary, most, mut sent) = (formats.for_each_of(self.columns.len())?, most.unwrap_or(usize::MAX), 0);
+    pub async fn send(&mut self, most: Option<usize>, form: Form<'_>, output: &mut Output) -> Outcome<usize> {
+        let (most, mut sent) = (most.unwrap_or(usize::MAX), 0);
         while sent < most && self.refill().await? {
             let Some(Batch { arrays, unsent }) = self.piece.front_mut() else { continue };
             let rows = unsent.start..unsent.start + unsent.len().min(most - sent);
-            let written = write_rows(arrays, &self.columns, &are_binary, rows, output)?;
+            let written = write_rows(arrays, &self.columns, form, rows, output)?;
             (unsent.start, sent) = (unsent.start + written, sent + written);
             self.piece.pop_front_if(|batch| batch.unsent.is_empty());
             output.flush_if_full().await?;

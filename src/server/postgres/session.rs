@@ -6,6 +6,7 @@ mod extended;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
 use tokio::sync::Notify;
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::catalog::Identity;
 use super::command::{self, Command};
-use super::fault::{Fault, Outcome, QUERY_CANCELED, SHUTDOWN};
+use super::fault::{Fault, Outcome, QUERY_CANCELED, SHUTDOWN, TRANSACTION_TIMEOUT};
 use super::prepared::{Prepared, planning};
 use super::request::{Formats, Request};
 use super::rows::Rows;
@@ -65,10 +66,14 @@ impl<'a> Session<'a> {
     /// Returns when the client says goodbye, or else with what ends the connection.
     pub async fn run(mut self, input: &mut Input, interrupt: &Notify, draining: &CancellationToken) -> Outcome {
         self.become_ready().await?;
-        let (mut is_ready, mut is_skipping) = (true, false);
+        let (caller, mut is_ready, mut is_skipping) = (self.caller.clone(), true, false);
         loop {
+            let deadline = self.transaction.deadline();
             let (kind, body) = tokio::select! {
                 biased;
+                Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => {
+                    return Err(Fault::new(TRANSACTION_TIMEOUT, "the transaction kept its epoch past this token's time limit"));
+                }
                 () = draining.cancelled(), if is_ready => return Err(Fault::new(SHUTDOWN, "the server is stopping")),
                 message = input.message(LONGEST_MESSAGE) => message?,
             };
@@ -83,6 +88,7 @@ impl<'a> Session<'a> {
             let outcome = tokio::select! {
                 biased;
                 outcome = async { self.answer(Request::read(kind, body)?).await } => outcome,
+                error = caller.revoked() => Err(error.into()),
                 gone = input.closed() => Err(gone),
                 () = interrupt.notified() => Err(Fault::new(QUERY_CANCELED, "the query was cancelled by its client")),
                 () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => {

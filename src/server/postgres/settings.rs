@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::command::check_modes;
 use super::fault::{Fault, INVALID_VALUE, LIMIT_EXCEEDED, Outcome, UNDEFINED_OBJECT};
 
 /// The version of Postgres whose catalog clients should expect.
 pub const VERSION: &str = concat!("14.0 (trueup ", env!("CARGO_PKG_VERSION"), ")");
 pub const APPLICATION_NAME: &str = "application_name";
+pub const ISOLATION: &str = "transaction_isolation";
+pub const DEFAULT_ISOLATION: &str = "default_transaction_isolation";
+/// Weakest first. From the third on, a transaction reads one epoch.
+const LEVELS: [&str; 4] = ["read uncommitted", "read committed", "repeatable read", "serializable"];
 const STATEMENT_TIMEOUT: &str = "statement_timeout";
 const MOST_BYTES: usize = 4096;
 
@@ -34,11 +37,10 @@ const FIXED: &[(&str, &str)] = &[
     ("max_identifier_length", "63"),
     ("max_index_keys", "32"),
     ("default_table_access_method", "heap"),
-    ("transaction_isolation", "read committed"),
-    ("default_transaction_isolation", "read committed"),
     ("transaction_read_only", "on"),
 ];
-const DEFAULTS: &[(&str, &str)] = &[(APPLICATION_NAME, ""), (STATEMENT_TIMEOUT, "0"), ("extra_float_digits", "1")];
+const DEFAULTS: &[(&str, &str)] =
+    &[(APPLICATION_NAME, ""), (STATEMENT_TIMEOUT, "0"), ("extra_float_digits", "1"), (DEFAULT_ISOLATION, LEVELS[1])];
 
 /// Cheap to copy, as a transaction does.
 #[derive(Clone)]
@@ -52,8 +54,12 @@ impl Settings {
     /// They heed the answer, so what cannot be had is left out in silence.
     pub fn new(zone: &'static str, asked: &[(String, String)]) -> Outcome<Self> {
         let mut settings = Self { zone, chosen: Arc::default() };
-        let flags = asked.iter().filter(|(name, _)| name == "options").flat_map(|(_, flags)| flags.split_whitespace());
-        let flags = flags.filter_map(|flag| flag.trim_start_matches("-c").trim_start_matches('-').split_once('='));
+        let options = asked.iter().find(|(name, _)| name == "options").map_or("", |(_, options)| options);
+        // A space after a backslash is part of its value.
+        let flags: Vec<_> =
+            options.replace("\\ ", "\0").split_whitespace().map(|flag| flag.replace('\0', " ")).collect();
+        let flags =
+            flags.iter().filter_map(|flag| flag.trim_start_matches("-c").trim_start_matches('-').split_once('='));
         for (name, value) in asked.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(flags) {
             if !["user", "database", "options"].contains(&name) {
                 settings.set(&name.to_lowercase(), Some(value))?;
@@ -73,7 +79,16 @@ impl Settings {
     pub fn all(&self) -> BTreeMap<&str, &str> {
         let mut all: BTreeMap<&str, &str> = self.fixed().chain(DEFAULTS.iter().copied()).collect();
         all.extend(self.chosen.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        all.insert(ISOLATION, self.isolation());
         all
+    }
+
+    pub fn isolation(&self) -> &str {
+        self.chosen(ISOLATION).or(self.chosen(DEFAULT_ISOLATION)).unwrap_or(LEVELS[1])
+    }
+
+    pub fn repeats_reads(&self) -> bool {
+        LEVELS[2..].contains(&self.isolation())
     }
 
     /// The name as Postgres spells it, and the value.
@@ -92,9 +107,7 @@ impl Settings {
             Arc::make_mut(&mut self.chosen).remove(name);
             return Ok(None);
         };
-        if name.ends_with("transaction_isolation") {
-            return check_modes(&value.to_lowercase().split(' ').collect::<Vec<_>>()).map(|()| None);
-        }
+        let value = if [ISOLATION, DEFAULT_ISOLATION].contains(&name) { level(value)? } else { value };
         if let Some((name, fixed)) = self.fixed().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             let plain = |text: &str| text.to_lowercase().replace('-', "");
             let is_same = plain(fixed) == plain(value) || (name == "DateStyle" && plain(value) == "iso");
@@ -117,6 +130,11 @@ impl Settings {
     pub fn statement_timeout(&self) -> Option<Duration> {
         self.chosen(STATEMENT_TIMEOUT).and_then(duration).filter(|timeout| !timeout.is_zero())
     }
+}
+
+fn level(text: &str) -> Outcome<&'static str> {
+    let wrong = || Fault::new(INVALID_VALUE, format!("a level of isolation is one of {}", LEVELS.join(", ")));
+    LEVELS.into_iter().find(|level| level.eq_ignore_ascii_case(text)).ok_or_else(wrong)
 }
 
 fn duration(text: &str) -> Option<Duration> {

@@ -1,9 +1,11 @@
-//! Nothing can be written, so a transaction holds only settings and the state that clients keep track of.
+//! Nothing can be written, so a transaction holds only settings, the state that clients keep track of, and perhaps an epoch.
 
 use pgwire::messages::response::TransactionStatus;
+use tokio::time::Instant;
 
 use super::fault::{Fault, LIMIT_EXCEEDED, Outcome};
-use super::settings::Settings;
+use super::settings::{ISOLATION, Settings};
+use crate::access::{Caller, Frozen};
 
 const MOST_SAVEPOINTS: usize = 1000;
 
@@ -20,12 +22,15 @@ pub struct Transaction {
     state: State,
     /// The start of the transaction, with no name, and then the savepoints.
     saved: Vec<(Option<String>, State)>,
+    has_read: bool,
+    /// From the first query on, at `repeatable read`.
+    frozen: Option<Frozen>,
 }
 
 impl Transaction {
     pub fn new(initial: Settings) -> Self {
         let state = State { current: initial.clone(), lasting: initial.clone() };
-        Self { status: TransactionStatus::Idle, initial, state, saved: Vec::new() }
+        Self { status: TransactionStatus::Idle, initial, state, saved: Vec::new(), has_read: false, frozen: None }
     }
 
     pub fn status(&self) -> TransactionStatus {
@@ -52,9 +57,12 @@ impl Transaction {
 
     pub fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Outcome<Option<Fault>> {
         let value = value.or(self.initial.chosen(name));
-        if !is_local {
+        if name == ISOLATION && self.has_read {
+            return Err(Fault::new("25001", "set the level of isolation before the transaction's first query"));
+        }
+        if !is_local && name != ISOLATION {
             self.state.lasting.set(name, value)?;
-        } else if let Err(warning) = self.require_open("SET LOCAL") {
+        } else if let Err(warning) = self.require_open(if is_local { "SET LOCAL" } else { "SET TRANSACTION" }) {
             return Ok(Some(warning));
         }
         self.state.current.set(name, value)
@@ -64,10 +72,29 @@ impl Transaction {
         self.state = State { current: self.initial.clone(), lasting: self.initial.clone() };
     }
 
-    pub fn begin(&mut self) {
-        if !self.is_open() {
-            (self.status, self.saved) = (TransactionStatus::Transaction, vec![(None, self.state.clone())]);
+    pub fn begin(&mut self, isolation: Option<&str>) -> Outcome {
+        if self.is_open() {
+            return isolation.map_or(Ok(()), |level| self.set(ISOLATION, Some(level), true).map(drop));
         }
+        let level = isolation.unwrap_or(self.settings().isolation()).to_owned();
+        let start = self.state.clone();
+        self.state.current.set(ISOLATION, Some(&level))?;
+        (self.status, self.saved) = (TransactionStatus::Transaction, vec![(None, start)]);
+        Ok(())
+    }
+
+    /// The caller for its next query.
+    pub fn reader<'a>(&'a mut self, caller: &'a Caller) -> Outcome<&'a Caller> {
+        if self.is_open() && !self.has_read && self.settings().repeats_reads() {
+            self.frozen = Some(caller.freeze()?);
+        }
+        self.has_read = self.is_open();
+        Ok(self.frozen.as_ref().map_or(caller, |frozen| &frozen.caller))
+    }
+
+    /// When it must give its epoch up.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.frozen.as_ref()?.deadline
     }
 
     pub fn fail(&mut self) {
@@ -83,6 +110,7 @@ impl Transaction {
             self.state = start;
         }
         (self.status, self.state.current) = (TransactionStatus::Idle, self.state.lasting.clone());
+        (self.has_read, self.frozen) = (false, None);
         commit
     }
 

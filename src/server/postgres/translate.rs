@@ -4,7 +4,6 @@ mod idioms;
 mod names;
 mod parameters;
 mod tokens;
-pub mod tree;
 mod vacant;
 
 use std::ops::ControlFlow;
@@ -24,7 +23,7 @@ use super::fault::Outcome;
 use super::types::Column;
 use crate::engine::Engine;
 use crate::query::Statement;
-use crate::sql::{growth, tokenize, tree_of};
+use crate::sql::{growth, tokenize, tree, tree_of};
 use vacant::Vacancies;
 
 pub struct Translation<'a> {
@@ -50,7 +49,6 @@ pub fn translate<'a>(
         }
         let (catalog, mut named) = (Catalog::new(engine, identity), Named::default());
         _ = query.visit(&mut named);
-        idioms::rewrite_fetch(query);
         hints = parameters::bind(query, values)?;
         let mut emptiness = Vec::new();
         for name in named.tables.into_iter().filter(|name| !named.expressions.contains(name)) {

@@ -5,13 +5,14 @@ use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
 use datafusion::sql::sqlparser::ast::{DataType, ExactNumberInfo, Expr, TimezoneInfo, TypedString, Value};
 use tokio_postgres::types::Type;
 
+use super::array::array_items;
 use super::fault::{FEATURE_NOT_SUPPORTED, Fault, INVALID_TEXT, LIMIT_EXCEEDED, OUT_OF_RANGE, Outcome};
 use super::numeric;
 use super::request::{Fields, utf8};
-use super::translate::tree::{array, array_items, cast, null, number, text};
 use super::types::{EPOCH_DAYS, element_of};
 use crate::digits::Digits;
 use crate::sql::DAY;
+use crate::sql::tree::{array, cast, null, number, text};
 
 const MOST_VALUE_BYTES: usize = 32 << 20;
 const MOST_ITEMS: usize = 1 << 16;

@@ -176,7 +176,6 @@ pub fn pattern_of(expr: &Expr) -> Option<&Expr> {
         Expr::BinaryExpr(BinaryExpr {
             op: RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch, right, ..
         }) => Some(&**right),
-        Expr::SimilarTo(like) => Some(&*like.pattern),
         Expr::ScalarFunction(call) if call.name().starts_with("regexp_") => call.args.get(1),
         _ => None,
     }

@@ -73,9 +73,22 @@ fn a_query_ends_when_its_client_goes() {
             single.sql(LOOK_UP).is_err_and(|error| error.to_string().contains("at once"))
         });
         drop(connections);
-        eventually("the query to end", || logged(&guarded.admin, "cancelled") == number);
+        // A try that the server had yet to read may be cancelled too.
+        let ended = "select count(distinct sql) from system.queries where outcome = 'cancelled'";
+        eventually("the query to end", || guarded.admin.sql(ended).must().rows == [[number]]);
         eventually("its place to be free", || single.sql(LOOK_UP).is_ok());
     }
+}
+
+#[test]
+fn an_answer_under_way_ends_when_its_token_is_revoked() {
+    let guarded = Guarded::serve("", &[]);
+    let request = guarded.client("gone").post("/v1/sql").json(&json!({ "sql": "select * from range(1000000000000)" }));
+    let mut answer = request.send().must();
+    assert!(answer.status().is_success());
+    guarded.run("token revoke gone");
+    let rest = std::io::copy(&mut std::io::Read::take(&mut answer, 256 << 20), &mut std::io::sink());
+    assert!(rest.is_err(), "{rest:?}");
 }
 
 #[test]

@@ -36,6 +36,8 @@ fn a_seller_sees_only_its_rows_and_its_tables() {
         ("select * from shop_daily where shop = any('{2}')", ""),
         ("select count(*) from sales, pg_class where relname = 'sales'", "3\n"),
         ("begin; declare c cursor for select shop from sales; fetch all from c", "1\n1\n1\n"),
+        ("copy sales (shop) to stdout", "1\n1\n1\n"),
+        ("begin isolation level repeatable read; select count(*) from sales; select max(shop) from sales", "3\n1\n"),
         ("set role root; set session authorization root; select max(shop) from sales", "1\n"),
         (r"\dt *.*", "public|sales|table|first\npublic|shop_daily|table|first\n"),
         (r"\dn", "public|first\n"),

@@ -63,6 +63,9 @@ fn values_and_their_names_are_written_as_postgres_writes_them() {
              interval '24 hours' in (interval '1 day') as same, least(interval '1 day', interval '50 hours')
          from kinds order by id",
         "select id from kinds order by id offset 1 rows fetch first 1 rows only",
+        r"copy (select *, E'a\tb\n' as escaped from kinds order by id) to stdout",
+        r"\copy (select * from kinds order by id) to stdout with csv header",
+        "copy (select price, flag from kinds order by id) to stdout (format csv, delimiter ';', null 'f', header false)",
         r"select 'NaN'::float8 as a, '-inf'::float8 as b, E'a\tb' as c, $$'$$ as d, null as e, '10:30:00'::time as f",
         "select id from kinds where words like 'it/''%' escape '/'; select 'é;' as next",
     ];

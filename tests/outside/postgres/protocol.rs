@@ -30,6 +30,10 @@ fn state<T>(outcome: Result<T, tokio_postgres::Error>) -> String {
     outcome.err().and_then(|error| Some(error.code()?.code().to_owned())).unwrap_or_default()
 }
 
+fn message(kind: &[u8], body: &[u8]) -> Vec<u8> {
+    [kind, &(body.len() as u32 + 4).to_be_bytes(), body].concat()
+}
+
 async fn text(client: &Client, sql: &str) -> String {
     let values = client.simple_query(sql).await.unwrap().into_iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
@@ -66,6 +70,44 @@ fn a_prepared_statement_has_types_and_reads_the_latest_epoch() {
 }
 
 #[test]
+fn a_repeatable_read_keeps_the_epoch_of_its_first_query() {
+    with_client(&mut Served::new(), async |served, client| {
+        let sell = || aside(|| served.server.post("sales", &[json!({ "ts": at(11, "13:00"), "shop": 1 })]));
+        let counts = "select count(*) from sales; select sum(sales) + 1 from shop_daily where shop = 1";
+        let openings = [
+            "begin isolation level repeatable read, read only",
+            "begin; set transaction isolation level serializable",
+            "set session characteristics as transaction isolation level repeatable read; begin",
+        ];
+        for (opening, sales) in openings.into_iter().zip([5, 7, 9]) {
+            client.batch_execute(opening).await.unwrap();
+            sell();
+            assert_eq!(text(client, counts).await, format!("{sales} {sales}"));
+            sell();
+            aside(|| served.server.run("checkpoint", &[]));
+            assert_eq!(text(client, counts).await, format!("{sales} {sales}"));
+            assert_eq!(state(client.batch_execute("set transaction isolation level read committed").await), "25001");
+            assert_eq!(text(client, &format!("rollback; {counts}")).await, format!("{0} {0}", sales + 1));
+        }
+        let shown =
+            "show transaction isolation level; begin isolation level read committed; show transaction_isolation";
+        assert_eq!(text(client, shown).await, "repeatable read read committed");
+    });
+}
+
+#[test]
+fn a_repeatable_read_ends_at_its_tokens_time_limit() {
+    let served = Served::new();
+    served.server.write("next.toml", format!("{PIPELINE}[access.limits]\nseconds = 1\n"));
+    served.server.run("apply next.toml", &[]);
+    let mut socket = TcpStream::connect(("127.0.0.1", served.port)).must();
+    let messages = [message(b"", b"\0\x03\0\0\0"), message(b"Q", b"begin isolation level serializable; select 1\0")];
+    let mut answers = Vec::new();
+    socket.write_all(&messages.concat()).and_then(|()| socket.read_to_end(&mut answers)).must();
+    assert!(String::from_utf8_lossy(&answers).contains("C25P04"), "{answers:?}");
+}
+
+#[test]
 fn a_session_follows_a_change_of_the_pipeline() {
     with_client(&mut Served::new(), async |served, client| {
         let all = client.prepare("select * from shop_daily").await.unwrap();
@@ -98,7 +140,9 @@ fn errors_have_their_states_and_leave_the_session_usable() {
             ("select * into copied from sales", "25006"),
             ("create external table secrets stored as csv location 'pipeline.toml'", "25006"),
             ("copy sales to 'copied.csv'", "0A000"),
-            ("begin isolation level repeatable read", "0A000"),
+            ("copy sales to stdout (format binary)", "0A000"),
+            ("copy (delete from sales) to stdout", "25006"),
+            ("begin isolation level chaos", "22023"),
             ("show nothing", "42704"),
             ("set statement_timeout = 'soon'", "22023"),
             ("fetch 1 from nothing", "34000"),
@@ -170,7 +214,6 @@ fn rows_stream_and_a_query_ends_when_its_client_wants_no_more() {
 #[test]
 fn a_message_that_is_wrong_or_too_long_gets_an_error() {
     let served = Served::new();
-    let message = |kind: &[u8], body: &[u8]| [kind, &(body.len() as u32 + 4).to_be_bytes(), body].concat();
     let mut socket = TcpStream::connect(("127.0.0.1", served.port)).must();
     let messages = [
         message(b"", b"\0\x03\0\x02user\0analyst\0\0"),

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{id_of, shop, stock};
 use crate::shop::{PIPELINE, order, visit};
-use crate::support::{Must, Trueup, assert_mentions, eventually, lines, s3_server};
+use crate::support::{Must, Trueup, assert_mentions, eventually, failure, lines, s3_server};
 
 /// Not due while the test runs.
 const DAILY: &str = r#"
@@ -29,7 +29,7 @@ struct Delivery {
     body: String,
 }
 
-/// A receiver on loopback that gives these statuses in turn, and then is gone.
+/// A receiver on loopback that gives these statuses in turn, and then is gone. At 0 it leaves its sender waiting.
 fn webhook(statuses: &'static [u16]) -> (String, Receiver<Delivery>) {
     let (listener, (sender, deliveries)) = (TcpListener::bind("127.0.0.1:0").must(), mpsc::channel());
     let url = format!("http://{}/secret-path", listener.local_addr().must());
@@ -41,9 +41,15 @@ fn webhook(statuses: &'static [u16]) -> (String, Receiver<Delivery>) {
             let headers: HashMap<_, _> = head.filter_map(header).collect();
             let mut body = String::new();
             (&mut connection).take(headers["content-length"].parse().must()).read_to_string(&mut body).must();
-            write!(connection.get_mut(), "HTTP/1.1 {status} X\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
-                .must();
             _ = sender.send(Delivery { headers, body });
+            match status {
+                0 => _ = connection.read_to_end(&mut Vec::new()),
+                _ => write!(
+                    connection.get_mut(),
+                    "HTTP/1.1 {status} X\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+                )
+                .must(),
+            }
         }
     });
     (url, deliveries)
@@ -78,7 +84,9 @@ fn corrections_and_undos_deliver_again_the_reports_that_they_change() {
     eventually("the jobs to end", || server.count("system.reports where state <> 'done'") == 0);
     let again = "select cast(first_day as text), count(*) from system.reports where reason = 'correction' group by 1 order by 1";
     assert_eq!(server.rows(again), json!([["2025-01-10", 2], ["2025-01-11", 2]]));
-    assert_eq!(fs::read_dir(server.path("out")).must().count(), 3);
+    // A delivery that the restart cut short may have left its draft, under another ending.
+    let files = fs::read_dir(server.path("out")).must().map(|file| file.must().path());
+    assert_eq!(files.filter(|file| file.extension().is_some_and(|end| end == "csv")).count(), 3);
 }
 
 #[test]
@@ -143,7 +151,7 @@ fn apply_starts_a_schedule_which_a_replica_takes_up_only_once_it_leads() {
 
 #[test]
 fn a_webhook_gets_the_same_bytes_until_it_takes_or_refuses_them() {
-    let (url, deliveries) = webhook(&[503, 429, 200, 403]);
+    let (url, deliveries) = webhook(&[0, 503, 429, 200, 403]);
     let hook = "webhook = { env = 'HOOK' }\nheaders = { Authorization = { env = 'HOOK_KEY' } }";
     let mut server = Trueup::new(&format!("{PIPELINE}{DAILY}{hook}"));
     server.set_env("HOOK", &url);
@@ -152,7 +160,7 @@ fn a_webhook_gets_the_same_bytes_until_it_takes_or_refuses_them() {
     stock(&server);
     let run = json!({ "name": "daily", "from": "2025-01-10" });
     let id = id_of(&server.client().call(server.client().post("/v1/reports").json(&run)).must());
-    for attempt in 0..3 {
+    for attempt in 0..4 {
         let Delivery { headers, body } = deliveries.recv_timeout(Duration::from_secs(90)).must();
         assert_eq!(body, "shop,cents\n7,500\n8,30\n");
         let sent =
@@ -163,7 +171,7 @@ fn a_webhook_gets_the_same_bytes_until_it_takes_or_refuses_them() {
             server.restart().must();
         }
     }
-    assert_eq!(server.run("report show --wait", &[&id])["attempts"], 3);
+    assert_eq!(server.run("report show --wait", &[&id])["attempts"], 4);
     // The answer was committed twice, before the restart and after it.
     (0..2).for_each(|_| drop((server.restart().must(), server.run("checkpoint", &[]))));
     assert_eq!(super::download(&server, &id), "shop,cents\n7,500\n8,30\n");
@@ -198,6 +206,8 @@ fn a_wrong_report_is_refused_with_its_line() {
         ("schedule = '0 0 30 2 *'\nsql = 'select 1'\nto = 'o'", "never due"),
         ("schedule = '@daily'\nsql = 'select cent from orders where ts < $to'\nto = 'o'", "cents"),
         ("schedule = '@daily'\nmodel = 'shop_dayly'\nto = 'o'", "shop_daily"),
+        ("schedule = '@daily'\nmodel = 'shop_daily'\nmetrics = ['cent']\nto = 'o'", "| metrics = ['cent']"),
+        ("schedule = '@daily'\nmodel = 'shop_daily'\ndimensions = 'shop'\nto = 'o'", "| dimensions = 'shop'"),
         ("schedule = '@daily'\nsql = 'select 1'\ncovers = '7d'\nto = 'o'", "$from"),
         ("schedule = '@daily'\nsql = 'select 1'", "webhook"),
         ("schedule = '@daily'\nsql = 'select 1'\nwebhook = 'http://localhost'\nheaders.Authorization = 'x'", "secret"),
@@ -206,4 +216,16 @@ fn a_wrong_report_is_refused_with_its_line() {
         server.write("pipeline.toml", format!("{PIPELINE}[report.r]\n{report}"));
         assert_mentions(&server.refusal("check pipeline.toml", &[]), &["pipeline.toml:", hint]);
     }
+}
+
+#[test]
+fn a_report_that_could_never_be_answered_is_neither_started_nor_applied() {
+    let wrong = format!("{PIPELINE}{}to = 'out'", DAILY.replace("[\"shop\"]", "[\"shap\"]"));
+    let server = shop("");
+    server.write("wrong.toml", wrong);
+    for command in ["apply wrong.toml --dry-run", "run wrong.toml --data other --listen 127.0.0.1:0"] {
+        assert_mentions(&server.refusal(command, &[]), &["report `daily`", "did you mean `shop`"]);
+    }
+    let request = server.client().post("/v1/pipeline").body(fs::read(server.path("wrong.toml")).must());
+    assert_eq!(failure(server.client().send(request)).0, 400);
 }

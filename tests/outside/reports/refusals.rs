@@ -30,6 +30,13 @@ fn a_mistake_is_named_with_its_remedy() {
         (json!({ "filters": { "shop": { "gt": null } } }), "null is no value"),
         (json!({ "filters": { "shop": vec![1; 10_001] } }), "at most 10000"),
         (json!({ "filters": { "day": "2025-02-30" } }), "no value of type date"),
+        (json!({ "model": "orders", "metrics": ["count"], "filters": { "ts": "2025-01-10" } }), "whole days"),
+        (
+            json!({ "model": "orders", "metrics": ["count"], "filters": { "ts": { "lte": "2025-01-10" } } }),
+            "whole days",
+        ),
+        (json!({ "model": "orders", "metrics": ["count(*)"] }), "ask for `count`"),
+        (json!({ "dimensions": "shop" }), "`dimensions` is wrong"),
         (json!({ "from": "yesterday" }), "a day like"),
         (json!({ "from": "2025-01-10T10:00" }), "a day like"),
         (json!({ "from": "2025-01-10", "to": "2025-01-09" }), "period is empty"),

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use pgwire::messages::copy::CopyDone;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
 use super::super::command::Command;
+use super::super::encode::Form;
 use super::super::fault::Outcome;
 use super::super::prepared::Prepared;
 use super::super::rows::Rows;
 use super::super::types::Column;
+use super::super::values::Parameters;
 use super::extended::{no_portal, no_statement};
 use super::{Portal, Session};
 
@@ -25,12 +28,7 @@ impl Session<'_> {
         }
         portal.rows = match command {
             _ if portal.rows.is_some() => return Ok(()),
-            Command::Query(sql) => {
-                let values = std::mem::take(&mut portal.values);
-                let (rows, epoch) = Rows::start(&self.caller, self.identity(), sql.clone(), values).await?;
-                self.epoch = Some(epoch);
-                Some(rows)
-            }
+            Command::Query(sql) => Some(self.run_query(sql, std::mem::take(&mut portal.values)).await?),
             Command::Show(name) if name == EPOCH => {
                 Some(Rows::of_text(EPOCH, &self.epoch.unwrap_or_else(|| self.caller.engine().epoch()).to_string()))
             }
@@ -41,6 +39,14 @@ impl Session<'_> {
             _ => None,
         };
         Ok(())
+    }
+
+    async fn run_query(&mut self, sql: &Arc<str>, values: Parameters) -> Outcome<Rows> {
+        let identity = self.identity();
+        let (rows, epoch) =
+            Rows::start(self.transaction.reader(&self.caller)?, identity, Arc::clone(sql), values).await?;
+        self.epoch = Some(epoch);
+        Ok(rows)
     }
 
     /// `None` for a statement that gives no rows.
@@ -58,7 +64,7 @@ impl Session<'_> {
         portal.rows.iter().try_for_each(|rows| portal.statement.check(&rows.columns))?;
         let tag = match (&portal.statement.command, &mut portal.rows) {
             (Command::Empty, _) => return self.output.put(EmptyQueryResponse::new()),
-            (command, Some(rows)) => match rows.send(most_rows, &portal.formats, self.output).await? {
+            (command, Some(rows)) => match rows.send(most_rows, Form::Rows(&portal.formats), self.output).await? {
                 sent if Some(sent) == most_rows => return self.output.put(PortalSuspended::new()),
                 _ if matches!(command, Command::Show(_)) => "SHOW".to_owned(),
                 sent => format!("SELECT {sent}"),
@@ -66,10 +72,17 @@ impl Session<'_> {
             (Command::Fetch { name, most_rows }, _) => {
                 let mut cursor = self.portals.remove(name).ok_or_else(|| no_portal(name))?;
                 let rows = cursor.rows.as_mut().ok_or_else(|| no_portal(name))?;
-                let sent = rows.send(*most_rows, &portal.formats, self.output).await?;
+                let sent = rows.send(*most_rows, Form::Rows(&portal.formats), self.output).await?;
                 rows.keep(&self.caller)?;
                 self.portals.insert(name.clone(), cursor);
                 format!("FETCH {sent}")
+            }
+            (Command::Copy(copy), _) => {
+                let mut rows = self.run_query(&copy.sql, std::mem::take(&mut portal.values)).await?;
+                copy.begin(&rows.columns, self.output)?;
+                let sent = rows.send(None, Form::Lines(copy), self.output).await?;
+                self.output.put(CopyDone::new())?;
+                format!("COPY {sent}")
             }
             (Command::Declare { name, sql, is_held }, _) => {
                 if !is_held {
@@ -92,10 +105,7 @@ impl Session<'_> {
     fn change_session(&mut self, command: &Command) -> Outcome<&'static str> {
         let transaction = &mut self.transaction;
         Ok(match command {
-            Command::Begin => {
-                transaction.begin();
-                "BEGIN"
-            }
+            Command::Begin(isolation) => transaction.begin(isolation.as_deref()).map(|()| "BEGIN")?,
             Command::Commit | Command::Rollback => {
                 self.portals.retain(|_, portal| portal.is_held);
                 if transaction.end(matches!(command, Command::Commit)) { "COMMIT" } else { "ROLLBACK" }
@@ -134,9 +144,12 @@ impl Session<'_> {
                 "DISCARD ALL"
             }
             Command::Nothing(tag) => tag,
-            Command::Empty | Command::Query(_) | Command::Show(_) | Command::Declare { .. } | Command::Fetch { .. } => {
-                ""
-            }
+            Command::Empty
+            | Command::Query(_)
+            | Command::Copy(_)
+            | Command::Show(_)
+            | Command::Declare { .. }
+            | Command::Fetch { .. } => "",
         })
     }
 }

@@ -1,48 +1,24 @@
 //! Postgres's operators, types and functions about the session, in the dialect's terms.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, BinaryOperator, CaseWhen, DataType, Expr, Function, LimitClause, Query, Value, VisitMut,
-    VisitorMut, visit_expressions_mut,
+    ArrayElemTypeDef, BinaryOperator, CaseWhen, DataType, Expr, Function, Value, VisitMut, visit_expressions_mut,
 };
 use tokio_postgres::types::Type;
 
+use super::super::array::array_items;
 use super::super::catalog::{Catalog, DATABASE, FIRST_HIDDEN_TABLE};
-use super::super::fault::{Fault, Outcome, UNDEFINED_OBJECT, UNDEFINED_TABLE};
+use super::super::fault::{Fault, Outcome, UNDEFINED_OBJECT, UNDEFINED_TABLE, flow, outcome};
 use super::super::settings::VERSION;
 use super::super::types::standard_name;
-use super::tree::{
-    arguments, array, array_items, as_text, call, cast, dotted, flow, folded, null, number, outcome, take, text, truth,
-    without_brackets,
+use crate::sql::tree::{
+    arguments, array, as_text, call, cast, dotted, folded, null, number, take, text, truth, without_brackets,
 };
 
 pub fn rewrite(tree: &mut impl VisitMut, catalog: &Catalog) -> Outcome {
     outcome(visit_expressions_mut(tree, |expr| {
         flow(replacement(expr, catalog).map(|found| found.into_iter().for_each(|found| *expr = found)))
     }))
-}
-
-/// `fetch first 5 rows only`, as `limit 5`.
-pub fn rewrite_fetch(tree: &mut impl VisitMut) {
-    _ = tree.visit(&mut FetchAsLimit);
-}
-
-struct FetchAsLimit;
-
-impl VisitorMut for FetchAsLimit {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        if query.fetch.as_ref().is_some_and(|fetch| !fetch.with_ties && !fetch.percent) {
-            let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
-            if let LimitClause::LimitOffset { limit: limit @ None, .. } = query.limit_clause.get_or_insert(none) {
-                *limit = query.fetch.take().map(|fetch| fetch.quantity.unwrap_or_else(|| number(1)));
-            }
-        }
-        ControlFlow::Continue(())
-    }
 }
 
 fn replacement(expr: &mut Expr, catalog: &Catalog) -> Outcome<Option<Expr>> {

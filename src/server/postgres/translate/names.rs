@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr};
 
-use super::tree::{folded, take};
+use crate::sql::tree::{folded, take};
 
 /// Parts a name from the number that makes it unique.
 const MARK: char = '\u{1}';

@@ -9,10 +9,10 @@ use datafusion::sql::sqlparser::ast::{
 use tokio_postgres::types::Type;
 
 use super::super::command::parameter_index;
-use super::super::fault::{Fault, Outcome};
+use super::super::fault::{Fault, Outcome, flow, outcome};
 use super::super::types::array_of;
 use super::super::values::Budget;
-use super::tree::{array, cast, flow, outcome, take, without_brackets};
+use crate::sql::tree::{array, cast, take, without_brackets};
 
 /// What a statement's syntax says of parameters that have no type yet.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::tree::folded;
+use crate::sql::tree::folded;
 
 /// Text is always compared by its bytes, so any other collation is left for the planner to refuse.
 const BYTEWISE: [&str; 3] = ["default", "C", "POSIX"];

@@ -11,8 +11,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::names::name_of;
-use super::tree::{arguments, array, call, dotted, null, take, truth};
 use crate::sql::Dialect;
+use crate::sql::tree::{arguments, array, call, dotted, null, take, truth};
 
 pub struct Vacancies<'a> {
     pub dialect: &'a Dialect,

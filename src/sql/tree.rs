@@ -1,13 +1,9 @@
 //! Making and reading the small parts of a statement's tree.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     Array, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
     Ident, ObjectName, Value,
 };
-
-use super::super::fault::{Fault, INVALID_TEXT, Outcome};
 
 pub fn null() -> Expr {
     Expr::value(Value::Null)
@@ -80,41 +76,9 @@ pub fn arguments(function: &mut Function) -> Vec<&mut Expr> {
 
 /// The name as SQL folds it.
 pub fn folded(name: &Ident) -> String {
-    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_lowercase() }
+    if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
 }
 
 pub fn dotted(name: &ObjectName) -> String {
     name.0.iter().filter_map(|part| part.as_ident()).map(folded).collect::<Vec<_>>().join(".")
-}
-
-pub fn flow(outcome: Outcome) -> ControlFlow<Fault> {
-    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-}
-
-pub fn outcome(flow: ControlFlow<Fault>) -> Outcome {
-    flow.break_value().map_or(Ok(()), Err)
-}
-
-/// The items of an array that is written as text: `{a,"b c",NULL}`.
-pub fn array_items(text: &str) -> Outcome<Vec<Option<String>>> {
-    let wrong = || Fault::new(INVALID_TEXT, "an array has one dimension here, and is written like {1,2,3}");
-    let inside = text.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).ok_or_else(wrong)?.trim();
-    let (mut items, mut item, mut is_quoted, mut was_quoted) = (Vec::new(), String::new(), false, false);
-    let mut characters = inside.chars().chain((!inside.is_empty()).then_some(','));
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => item.extend(characters.next()),
-            '"' => (is_quoted, was_quoted) = (!is_quoted, true),
-            _ if is_quoted => item.push(character),
-            '{' | '}' => return Err(wrong()),
-            ',' => {
-                let whole = if was_quoted { &item } else { item.trim_end() };
-                items.push((was_quoted || !whole.eq_ignore_ascii_case("null")).then(|| whole.to_owned()));
-                (item, was_quoted) = (String::new(), false);
-            }
-            _ if character.is_whitespace() && (was_quoted || item.is_empty()) => {}
-            _ => item.push(character),
-        }
-    }
-    if is_quoted || !item.is_empty() { Err(wrong()) } else { Ok(items) }
 }
