@@ -1,5 +1,5 @@
-//! A first look at a Parquet footer. The library believes the counts in it: one that is huge makes an allocation
-//! fail, and a deep schema overflows the stack. Either would end the process, so neither can be caught later.
+//! A first look at a Parquet footer or page header. The library believes the counts in them: one that is huge makes an
+//! allocation fail, and a deep schema overflows the stack. Either would end the process, so neither can be caught later.
 
 use crate::decode::MAX_NESTING;
 
@@ -17,6 +17,8 @@ const FILE_FIELDS: [u8; 4] = [I32, LIST, I64, LIST];
 const ELEMENT_FIELDS: [u8; 10] = [I32, I32, I32, BINARY, I32, I32, I32, I32, I32, STRUCT];
 const SCHEMA: i64 = 2;
 const CHILDREN: i64 = 5;
+const PAGE_FIELDS: [u8; 3] = [I32, I32, I32];
+const UNCOMPRESSED_SIZE: i64 = 2;
 const DEEPEST_THRIFT: usize = 16;
 
 pub fn check(footer: &[u8]) -> Result<(), String> {
@@ -37,6 +39,16 @@ pub fn check(footer: &[u8]) -> Result<(), String> {
         while open.pop_if(|left| *left == 0).is_some() {}
     }
     if open.is_empty() { Ok(()) } else { Err("its schema is not whole".to_owned()) }
+}
+
+/// The size that a page's header says it has once it is decompressed.
+pub fn page_bytes(header: &[u8]) -> Option<usize> {
+    let mut bytes = 0;
+    Thrift(header).fields(&PAGE_FIELDS, |header, number, kind| match number {
+        UNCOMPRESSED_SIZE => varint(&mut header.0).map(|zigzag| bytes = zigzag >> 1),
+        _ => header.skip(kind, 0),
+    })?;
+    usize::try_from(bytes).ok()
 }
 
 pub fn varint(bytes: &mut &[u8]) -> Option<u64> {

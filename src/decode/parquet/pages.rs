@@ -1,17 +1,21 @@
 //! A file's pages, each checked before the library sets memory aside for the values that it claims.
 
 use std::fs::File;
+use std::io::BufReader;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::footer::varint;
+use super::footer::{page_bytes, varint};
 use super::size::slot_bytes;
 
 /// Writers end a page long before this.
@@ -34,8 +38,15 @@ struct Column {
     groups: std::ops::RangeFrom<usize>,
 }
 
+/// The file as the library reads one chunk of it: a page's header by `get_read`, and then its body by `get_bytes`.
+struct Bodies {
+    chunks: Chunks,
+    /// Of the last two readers. After a peek at a header, the library opens one at the body too.
+    starts: Mutex<[u64; 2]>,
+}
+
 struct Pages {
-    pages: SerializedPageReader<File>,
+    pages: SerializedPageReader<Bodies>,
     /// How many of repetition and definition levels the column has.
     levels: usize,
     /// For each value within a list, of which one row can have any number. Zero outside lists.
@@ -77,15 +88,49 @@ impl Iterator for Column {
     type Item = Result<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Chunks { file, metadata, opened_bytes } = &self.chunks;
+        let Chunks { metadata, opened_bytes, .. } = &self.chunks;
         let group = metadata.row_groups().get(self.groups.next()?)?;
         let (chunk, opened_bytes) = (group.column(self.column), Arc::clone(opened_bytes));
         let column = chunk.column_descr();
         let levels = usize::from(column.max_rep_level() > 0) + usize::from(column.max_def_level() > 0);
         let element_bytes = if column.max_rep_level() > 0 { slot_bytes(column) } else { 0 };
-        let pages = SerializedPageReader::new(Arc::clone(file), chunk, group.num_rows() as usize, None);
+        let bodies = Bodies { chunks: self.chunks.clone(), starts: Mutex::default() };
+        let pages = SerializedPageReader::new(Arc::new(bodies), chunk, group.num_rows() as usize, None);
         Some(pages.map(|pages| Box::new(Pages { pages, levels, element_bytes, opened_bytes }) as _))
     }
+}
+
+impl Length for Bodies {
+    fn len(&self) -> u64 {
+        self.chunks.file.len()
+    }
+}
+
+impl ChunkReader for Bodies {
+    type T = BufReader<File>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T> {
+        let mut starts = self.starts.lock();
+        *starts = [starts[1], start];
+        self.chunks.file.get_read(start)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
+        let Chunks { file, opened_bytes, .. } = &self.chunks;
+        let header = self.starts.lock().iter().copied().rfind(|&header| header < start).unwrap_or(start);
+        let claimed = page_bytes(&file.get_bytes(header, (start - header) as usize)?);
+        let claimed = claimed.ok_or_else(|| ParquetError::General("a page's header cannot be read".into()))?;
+        check_opened(opened_bytes.load(Relaxed).saturating_add(claimed.max(length)))?;
+        file.get_bytes(start, length)
+    }
+}
+
+fn check_opened(bytes: usize) -> Result<()> {
+    if bytes > MOST_OPENED_BYTES {
+        let gibibytes = MOST_OPENED_BYTES >> 30;
+        return Err(ParquetError::General(format!("pages that are read together grow to over {gibibytes} GiB")));
+    }
+    Ok(())
 }
 
 impl Iterator for Pages {
@@ -103,10 +148,7 @@ impl PageReader for Pages {
         let shared =
             shared.ok_or_else(|| ParquetError::General("a page claims more values than it can hold".into()))?;
         let bytes = page.buffer().len() + shared + page.num_values() as usize * self.element_bytes;
-        if self.opened_bytes.fetch_add(bytes, Relaxed) + bytes > MOST_OPENED_BYTES {
-            let gibibytes = MOST_OPENED_BYTES >> 30;
-            return Err(ParquetError::General(format!("pages that are read together grow to over {gibibytes} GiB")));
-        }
+        check_opened(self.opened_bytes.fetch_add(bytes, Relaxed) + bytes)?;
         Ok(Some(page))
     }
 

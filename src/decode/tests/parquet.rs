@@ -1,7 +1,7 @@
 //! Parquet files and Arrow batches.
 
 use ::parquet::arrow::ArrowWriter;
-use ::parquet::basic::Encoding;
+use ::parquet::basic::{Compression, Encoding};
 use ::parquet::data_type::{Int96, Int96Type};
 use ::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use ::parquet::file::writer::SerializedFileWriter;
@@ -155,6 +155,16 @@ fn a_long_prefix_that_many_values_share_is_refused_before_it_is_expanded() {
     };
     assert_eq!(read(&simple(), file(300, 1100)).rows, vec![format!("~|{}|~", "x".repeat(300)); 1100]);
     assert!(error(file(1 << 20, 1100)).contains("grow to over 1 GiB"));
+}
+
+#[test]
+fn a_page_is_refused_by_the_size_that_its_header_claims() {
+    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default()));
+    let mut file = written_with(&batch([("ts", &Int64Array::from_value(MIDNIGHT, 1))]), properties);
+    // The first page is a dictionary of 8 bytes, and now claims 2 GiB.
+    assert_eq!(file[4..8], [0x15, 4, 0x15, 16]);
+    file.splice(7..8, [0xfe, 0xff, 0xff, 0xff, 0x0f]);
+    assert!(error(file).contains("grow to over 1 GiB"));
 }
 
 #[test]
