@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array, new_null_array,
+};
+use arrow::compute::{concat_batches, filter_record_batch, is_not_null, nullif, or_kleene, take_record_batch};
+use arrow::datatypes::{DataType, Schema};
 use hashbrown::HashMap;
 
 use super::changes::{Piece, TableRows};
@@ -25,22 +28,37 @@ pub fn signed(epoch: u64, rows: &RecordBatch, gone: usize) -> Result<RecordBatch
     prefixed(FEED_COLUMNS.into_iter().zip([Arc::new(epochs) as ArrayRef, Arc::new(signs)]), rows)
 }
 
+/// `rows` with nothing but nulls in those that are `hidden`.
+fn blanked(rows: &RecordBatch, hidden: &BooleanArray) -> Result<RecordBatch> {
+    let fields = rows.schema_ref().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    let columns = rows.columns().iter().map(|column| nullif(column, hidden)).collect::<Result<_, _>>()?;
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)?)
+}
+
 /// What a route makes of rows. A feed takes them as they are.
+///
+/// A row on which `where` fails may or may not be the destination's, so that is told of it but not given its values.
 fn routed(outlet: &Outlet, TableRows { batch, ids }: &TableRows, is_replay: bool) -> Result<RecordBatch> {
     let Some(route) = &outlet.route else { return Ok(batch.clone()) };
-    let added: [ArrayRef; 3] = [
+    let passed = route.filter.as_ref().filter(|_| !ids.is_empty()).map(|filter| filter.evaluate(batch));
+    let (mut chosen, mut errors) = (batch.project(&route.columns)?, new_null_array(&DataType::Utf8, ids.len()));
+    if let Some(failures @ [(_, cause), ..]) = passed.as_ref().map(|passed| &passed.failures[..]) {
+        let (name, count) = (&outlet.name, failures.len());
+        tracing::warn!("the route `{name}` gives `_error` for {count} rows on which its `where` fails: {cause}");
+        let mut causes = vec![None; ids.len()];
+        failures.iter().for_each(|(row, cause)| causes[*row] = Some(cause.as_str()));
+        errors = Arc::new(StringArray::from(causes));
+        chosen = blanked(&chosen, &is_not_null(&errors)?)?;
+    }
+    let added: [ArrayRef; 4] = [
         Arc::new(StringArray::from_iter_values(ids.iter().map(|id| hex::encode(id.to_be_bytes())))),
         Arc::clone(batch.column(route.time)),
         Arc::new(BooleanArray::from(vec![is_replay; ids.len()])),
+        Arc::clone(&errors),
     ];
-    let rows = prefixed(ROUTE_COLUMNS.into_iter().zip(added), &batch.project(&route.columns)?)?;
-    let Some(filter) = route.filter.as_ref().filter(|_| !ids.is_empty()) else { return Ok(rows) };
-    let passed = filter.evaluate(batch);
-    if let Some((_, cause)) = passed.failures.first() {
-        let (name, count) = (&outlet.name, passed.failures.len());
-        tracing::warn!("the route `{name}` leaves out {count} rows on which its `where` fails: {cause}");
-    }
-    Ok(filter_record_batch(&rows, passed.values.as_boolean())?)
+    let rows = prefixed(ROUTE_COLUMNS.into_iter().zip(added), &chosen)?;
+    let Some(passed) = passed else { return Ok(rows) };
+    Ok(filter_record_batch(&rows, &or_kleene(passed.values.as_boolean(), &is_not_null(&errors)?)?)?)
 }
 
 /// The places of the rows that no row of the other sign cancels; the first `gone` rows are retractions.

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// The columns that come before a table's own in the rows of a feed, and those that a route adds.
 pub const FEED_COLUMNS: [&str; 2] = ["_epoch", "_sign"];
-pub const ROUTE_COLUMNS: [&str; 3] = ["_id", "_time", "_replay"];
+pub const ROUTE_COLUMNS: [&str; 4] = ["_id", "_time", "_replay", "_error"];
 
 const DEFAULT_RETENTION: i64 = 7 * DAY;
 /// How far a subscriber of a feed that is not declared may fall behind.

@@ -84,6 +84,31 @@ fn a_route_to_files_is_exact_through_corrections_crashes_and_replays() {
 }
 
 #[test]
+fn a_row_on_which_where_fails_is_sent_with_its_error_and_retracted() {
+    let pipeline = |condition: &str| {
+        let route = format!("[route.small]\nfrom = 'orders'\nwhere = \"{condition}\"\ncolumns = ['cents']");
+        format!("{}{route}\nfiles = {{ to = 'out', format = 'json', every = '0s' }}", shop::PIPELINE)
+    };
+    let mut server = Trueup::serve(&pipeline("visit = 'a' and 100 / (cents - 7) > 9"), &[]);
+    let others = [order(10, "a", 8), order(10, "a", 500), order(10, "b", 7)];
+    server.post("orders", &[&others[..], &[order(10, "a", 7)]].concat());
+    server.write("mended.jsonl", others.map(|order| format!("{order}\n")).concat());
+    let correction = server.run("correct --day 2025-01-10 orders=mended.jsonl", &[]);
+    let rows = delivered(&server, "out");
+    let (failed, sound): (Vec<_>, Vec<_>) = rows.iter().partition(|row| !row["_error"].is_null());
+    let told: Json = failed.iter().map(|row| json!([row["_sign"], row["_error"], row["cents"]])).collect();
+    assert_eq!(told, json!([[1, "division by zero", null], [-1, "division by zero", null]]));
+    assert_eq!(failed[0]["_id"], failed[1]["_id"]);
+    assert_eq!(sound.iter().map(|row| json!([row["_sign"], row["cents"]])).collect::<Json>(), json!([[1, 8]]));
+
+    server.run("undo", &[correction["id"].as_str().unwrap()]);
+    server.write("pipeline.toml", pipeline("visit = 'a' and coalesce(100 / nullif(cents - 7, 0), 10) > 9"));
+    server.restart().must();
+    server.run("replay --route small", &[]);
+    assert_eq!(replayed(&delivered(&server, "out")), [7, 8]);
+}
+
+#[test]
 fn a_batch_that_was_half_written_is_completed() {
     let route = "[route.all]\nfrom = 'orders'\nfiles = { to = 'out', format = 'json', every = '0s' }";
     let mut server = Trueup::new(&format!("{}{route}", shop::PIPELINE));
