@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use current::Sources;
 pub use dimension::refresh_dimension;
 pub use rejected::replay_rejected;
-pub(crate) use sender::{LARGEST_SHIPMENT, MOST_LINES_SHIPPED, Shipment, Shipped, receive, shipped};
+pub(crate) use sender::{LARGEST_SHIPMENT, MOST_LINES_SHIPPED, Seen, Shipment, Shipped, Standing, receive, shipped};
 
 use crate::engine::{Engine, SourceKind, SourceReport, SourceState};
 use crate::{Error, Result, parallel};

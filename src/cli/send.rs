@@ -1,11 +1,13 @@
 //! `trueup send`: ships the lines of growing files.
 //!
 //! It keeps nothing on its own disk. How far each file has come is stored by the server with the lines, and is
-//! asked for again after any doubt.
+//! asked for again after any doubt. A file's place stays under the name of the sender that began it, whoever goes
+//! on with it, so that two senders can never both ship the same lines of it.
 
 mod logs;
 mod place;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +18,7 @@ use super::output::{Format, Table, counted, note, print_result, printable};
 use super::stop_signal;
 use crate::decode;
 use crate::engine::Written;
-use crate::sources::{Shipment, Shipped};
+use crate::sources::{Seen, Shipment, Shipped, Standing};
 use crate::store::Counts;
 use crate::{Error, Result};
 use logs::Logs;
@@ -36,18 +38,27 @@ pub(super) struct Arguments {
     /// Go on shipping what is written, until a signal; and wait for a server that is away.
     #[arg(long, short)]
     follow: bool,
-    /// What the server knows this sender by. Keep it the same across restarts [default: the host's name].
+    /// Go on only from what was shipped under this name [default: from what any sender has shipped].
     #[arg(long)]
     name: Option<String>,
+}
+
+/// The places of senders, oldest first, by their names.
+type Senders = BTreeMap<String, Shipped<Vec<Place>>>;
+
+fn places(senders: &Senders) -> impl Iterator<Item = &Place> {
+    senders.values().flat_map(|shipped| shipped.state.iter().flatten())
 }
 
 /// The files of one stream.
 struct Shipper {
     stream: String,
     name: String,
+    /// It goes on with files that other senders began.
+    takes_over: bool,
     logs: Logs,
-    /// Its places, oldest first; unknown at the start and after a fault.
-    shipped: Option<Shipped<Vec<Place>>>,
+    /// This one, and those with files like its own; unknown at the start and after a fault.
+    senders: Option<Senders>,
     counts: Counts,
     unreadable: u64,
 }
@@ -57,13 +68,15 @@ pub(super) async fn run(
     format: Format,
     Arguments { patterns, follow, name }: Arguments,
 ) -> Result<()> {
+    let takes_over = name.is_none();
     let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     let mut shippers: Vec<Shipper> = Vec::new();
     for argument in &patterns {
         let (stream, pattern) = split(argument)?;
         if shippers.iter().all(|shipper| shipper.stream != stream) {
             let (stream, name, logs) = (stream.to_owned(), name.clone(), Logs::default());
-            shippers.push(Shipper { stream, name, logs, shipped: None, counts: Counts::default(), unreadable: 0 });
+            let counts = Counts::default();
+            shippers.push(Shipper { stream, name, takes_over, logs, senders: None, counts, unreadable: 0 });
         }
         shippers.iter_mut().filter(|one| one.stream == stream).try_for_each(|one| one.logs.add_pattern(pattern))?;
     }
@@ -101,6 +114,10 @@ fn split(argument: &str) -> Result<(&str, &str)> {
         None | Some(decode::Format::Json) => Ok(parts),
         Some(_) => Err(Error::Input(format!("`send` ships JSON Lines; use `trueup load` for {}", parts.1))),
     }
+}
+
+fn request(request: reqwest::RequestBuilder, sender: &str) -> reqwest::RequestBuilder {
+    request.query(&[("sender", sender)]).timeout(LONGEST_REQUEST)
 }
 
 impl Shipper {
@@ -141,21 +158,30 @@ impl Shipper {
 
     /// Ships once from each file that has something, and says whether any has more at once.
     async fn ship_some(&mut self, client: &Client, follow: bool) -> Result<bool> {
-        let mut shipped = match self.shipped.take() {
-            Some(shipped) => shipped,
-            None => self.ask_state(client).await?,
+        let mut senders = match self.senders.take() {
+            Some(senders) => senders,
+            None => Senders::from([(self.name.clone(), self.ask(client, &self.name, None).await?.shipped)]),
         };
         for index in 0..self.logs.all.len() {
-            let log = &mut self.logs.all[index];
-            if log.is_settled {
+            if self.logs.all[index].is_settled {
                 continue;
             }
+            let (mut next, mut seen) = (self.logs.all[index].next(places(&senders)), None);
+            if self.takes_over
+                && let Ok(Next::Ship(lines)) = &next
+                && let Some(opening) = lines.opening()
+            {
+                let standing = self.ask(client, &self.name, Some(opening)).await?;
+                senders.extend(standing.alike);
+                (next, seen) = (self.logs.all[index].next(places(&senders)), standing.seen);
+            }
+            let log = &mut self.logs.all[index];
             let file = log.path.display().to_string();
-            match log.next(shipped.state.as_deref().unwrap_or_default(), shipped.sequence + 1) {
+            match next {
                 Ok(Next::Ship(lines)) => {
                     (log.is_settled, log.place) = (lines.is_all, Some(lines.after.id));
-                    let sent = self.ship(client, shipped, file, lines).await;
-                    shipped = sent.inspect_err(|_| self.logs.all[index].is_settled = false)?;
+                    let sent = self.ship(client, &mut senders, file, lines, seen).await;
+                    sent.inspect_err(|_| self.logs.all[index].is_settled = false)?;
                 }
                 Ok(Next::LookAgain) => {}
                 Ok(Next::Wait { id, unended }) => {
@@ -171,37 +197,40 @@ impl Shipper {
                 }
             }
         }
-        self.shipped = Some(shipped);
+        self.senders = Some(senders);
         Ok(self.logs.all.values().any(|log| !log.is_settled))
     }
 
-    fn request(&self, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
-        request.query(&[("sender", &self.name)]).timeout(LONGEST_REQUEST)
+    async fn ask(&self, client: &Client, sender: &str, opening: Option<u32>) -> Result<Standing<Vec<Place>>> {
+        let get = || request(client.get(&["streams", &self.stream, "shipments"]), sender);
+        client.ask(Repeat::ByCaller, || Ok(get().query(&[("opening", opening)]))).await
     }
 
-    async fn ask_state(&self, client: &Client) -> Result<Shipped<Vec<Place>>> {
-        client.ask(Repeat::ByCaller, || Ok(self.request(client.get(&["streams", &self.stream, "shipments"])))).await
-    }
-
-    /// Returns what has been shipped now.
+    /// After a fault, `senders` is of no use.
     async fn ship(
         &mut self,
         client: &Client,
-        before: Shipped<Vec<Place>>,
+        senders: &mut Senders,
         file: String,
         Lines { bytes, offset, after, .. }: Lines,
-    ) -> Result<Shipped<Vec<Place>>> {
+        seen: Option<Seen>,
+    ) -> Result<()> {
+        let began = senders.iter().find(|(_, one)| one.state.iter().flatten().any(|place| place.id == after.id));
+        let sender = began.map_or(&self.name, |(name, _)| name).clone();
+        let before = senders.remove(&sender).unwrap_or_default();
         let mut places = before.state.unwrap_or_default();
         places.retain(|place| place.id != after.id);
         places.push(after);
-        self.forget_gone(&mut places);
+        if sender == self.name {
+            self.forget_gone(&mut places);
+        }
         let shipment =
-            Shipment { shipped: Shipped { sequence: before.sequence + 1, state: Some(places) }, file, offset };
+            Shipment { shipped: Shipped { sequence: before.sequence + 1, state: Some(places) }, file, offset, seen };
         let body = Bytes::from([format!("{}\n", json!(shipment)).as_bytes(), &bytes].concat());
-        let post = || Ok(self.request(client.post(&["streams", &self.stream, "shipments"])).body(body.clone()));
+        let post = || Ok(request(client.post(&["streams", &self.stream, "shipments"]), &sender).body(body.clone()));
         let written: Written = match client.ask(Repeat::ByCaller, post).await {
-            // A shipment that was in doubt has arrived after all, or another sender has this name.
-            Err(Error::Refused(why)) if self.ask_state(client).await?.sequence != before.sequence => {
+            // A shipment that was in doubt has arrived after all, or another sender ships under this name.
+            Err(Error::Refused(why)) if self.ask(client, &sender, None).await?.shipped.sequence != before.sequence => {
                 return Err(Error::Unavailable(why));
             }
             outcome => outcome?,
@@ -212,7 +241,8 @@ impl Shipper {
         }
         let Written { accepted, rejected, shadowed, filtered, .. } = written;
         self.counts += Counts { accepted, rejected, shadowed, filtered };
-        Ok(shipment.shipped)
+        senders.insert(sender, shipment.shipped);
+        Ok(())
     }
 
     /// Which files are gone is known only once every file has been told by its content.

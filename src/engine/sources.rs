@@ -94,6 +94,13 @@ impl Engine {
         self.core().applier.snapshot().catalog.note(name)
     }
 
+    /// The notes whose names begin with `prefix`, by the rest of their names.
+    pub(crate) fn notes_under(&self, prefix: &str) -> Vec<(String, Arc<serde_json::Value>)> {
+        let snapshot = self.core().applier.snapshot();
+        let notes = snapshot.catalog.notes.range(prefix.to_owned()..);
+        notes.map_while(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), Arc::clone(value)))).collect()
+    }
+
     /// Waits for the sole right to read a note and then write it.
     pub(crate) fn claim_note(&self, name: &str) -> Claim<Turn> {
         self.core().turns.claim(Turn::Note(xxh3_128(name.as_bytes())))

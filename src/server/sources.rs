@@ -14,7 +14,7 @@ use super::incoming::Incoming;
 use super::{Shared, blocking};
 use crate::Error;
 use crate::engine::{Readmitted, Written};
-use crate::sources::{self, LARGEST_SHIPMENT, Resume, Shipped};
+use crate::sources::{self, LARGEST_SHIPMENT, Resume, Standing};
 
 type Stream = Result<Path<String>, PathRejection>;
 
@@ -42,6 +42,13 @@ pub(super) struct Sender {
     sender: String,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Question {
+    sender: String,
+    opening: Option<u32>,
+}
+
 pub(super) async fn resume(
     State(shared): State<Arc<Shared>>,
     stream: Stream,
@@ -66,10 +73,10 @@ pub(super) async fn replay_rejected(
 pub(super) async fn shipped(
     State(shared): State<Arc<Shared>>,
     stream: Stream,
-    sender: Result<Query<Sender>, QueryRejection>,
-) -> Result<Json<Shipped>, Failure> {
-    let (Path(stream), Query(Sender { sender })) = (stream?, sender?);
-    blocking(move || sources::shipped(&shared.engine, &stream, &sender)).await.map(Json)
+    question: Result<Query<Question>, QueryRejection>,
+) -> Result<Json<Standing>, Failure> {
+    let (Path(stream), Query(Question { sender, opening })) = (stream?, question?);
+    blocking(move || sources::shipped(&shared.engine, &stream, &sender, opening)).await.map(Json)
 }
 
 pub(super) async fn ship(

@@ -1,7 +1,10 @@
 //! The server's side of `trueup send`.
 //!
 //! A sender keeps nothing. What it has shipped is a note in the store, which each shipment replaces in the commit
-//! that holds its lines, and only if it was made from the note that is there.
+//! that holds its lines, and only if it was made from the note that is there. Before it begins a
+//! file, a sender can ask which others have one that opens alike.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -34,6 +37,27 @@ pub struct Shipment<T = Value> {
     /// Where the lines are from, for those that are rejected.
     pub file: String,
     pub offset: u64,
+    /// With this, it is refused if a file that opens alike has been begun since the sender asked.
+    pub seen: Option<Seen>,
+}
+
+/// The files that all senders have begun with one first line.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    /// The hash of that line.
+    opening: u32,
+    /// Of the ids of their places.
+    digest: u64,
+}
+
+/// What a sender is told. `alike` and `seen` answer its asking about a first line.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Standing<T = Value> {
+    #[serde(flatten)]
+    pub shipped: Shipped<T>,
+    /// The senders that have such a file, by name.
+    pub alike: BTreeMap<String, Shipped<T>>,
+    pub seen: Option<Seen>,
 }
 
 fn note_name(engine: &Engine, stream: &str, sender: &str) -> Result<String> {
@@ -44,10 +68,25 @@ fn note_name(engine: &Engine, stream: &str, sender: &str) -> Result<String> {
     Ok(format!("sender/{stream}/{sender}"))
 }
 
-pub fn shipped(engine: &Engine, stream: &str, sender: &str) -> Result<Shipped> {
+/// Finds nothing in the state of a shipper other than `trueup send`, which is any JSON.
+fn alike(engine: &Engine, stream: &str, opening: u32) -> Result<(BTreeMap<String, Shipped>, Seen)> {
+    let (mut senders, mut digest) = (BTreeMap::new(), 0);
+    for (sender, note) in engine.notes_under(&note_name(engine, stream, "")?) {
+        let places = note["state"].as_array().into_iter().flatten().filter(|place| place["head"][0] == opening);
+        if let Some(ids) = places.filter_map(|place| place["id"].as_u64()).reduce(u64::wrapping_add) {
+            let sequence = note["sequence"].as_u64().unwrap_or_default();
+            senders.insert(sender, Shipped { sequence, state: Some(note["state"].clone()) });
+            digest = ids.wrapping_add(digest);
+        }
+    }
+    Ok((senders, Seen { opening, digest }))
+}
+
+pub fn shipped(engine: &Engine, stream: &str, sender: &str, opening: Option<u32>) -> Result<Standing> {
     let name = note_name(engine, stream, sender)?;
     let _turn = engine.claim_note(&name);
-    Ok(engine.read_note(&name)?.unwrap_or_default())
+    let (alike, seen) = opening.map(|opening| alike(engine, stream, opening)).transpose()?.unzip();
+    Ok(Standing { shipped: engine.read_note(&name)?.unwrap_or_default(), alike: alike.unwrap_or_default(), seen })
 }
 
 pub fn receive(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Written> {
@@ -67,7 +106,7 @@ fn commit(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Wr
             LARGEST_SHIPMENT >> 20
         )));
     }
-    let Shipment::<Value> { shipped, file, mut offset } = serde_json::from_slice(first)
+    let Shipment::<Value> { shipped, file, mut offset, seen } = serde_json::from_slice(first)
         .map_err(|error| Error::Input(format!("the first line does not describe a shipment: {error}")))?;
     let (mut records, mut offsets) = (Messages::default(), Vec::new());
     for line in lines {
@@ -77,15 +116,21 @@ fn commit(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Wr
         }
         offset = offset.saturating_add(line.len() as u64);
     }
-    let (stream, file) = (engine.pipeline().stream(stream)?, &file[..file.floor_char_boundary(LONGEST_NAME)]);
-    let decoder = MessageDecoder::new(&engine.pipeline(), stream)?;
+    let (number, file) = (engine.pipeline().stream(stream)?, &file[..file.floor_char_boundary(LONGEST_NAME)]);
+    let decoder = MessageDecoder::new(&engine.pipeline(), number)?;
     let decoded = decoder.decode(&records.on_one_line_each()?, |line| format!("{file}:byte:{}", offsets[line]))?;
 
+    let _opening = seen.as_ref().map(|seen| engine.claim_note(&format!("opening/{stream}/{}", seen.opening)));
+    if let Some(seen) = seen
+        && alike(engine, stream, seen.opening)?.1 != seen
+    {
+        return Err(Error::Unavailable(format!("another sender has just begun a file like {file}; send again")));
+    }
     let _turn = engine.claim_note(&name);
     let next = engine.read_note::<Shipped>(&name)?.unwrap_or_default().sequence + 1;
     if shipped.sequence != next {
         let given = shipped.sequence;
         return Err(Error::Refused(format!("the sender's next shipment is {next}, not {given}; read its state again")));
     }
-    engine.intake(stream, file).flush(decoded, vec![Action::note(name, &shipped)?])
+    engine.intake(number, file).flush(decoded, vec![Action::note(name, &shipped)?])
 }

@@ -47,10 +47,10 @@ impl Log {
         }
     }
 
-    pub fn next(&self, places: &[Place], id: u64) -> io::Result<Next> {
+    pub fn next<'a>(&self, places: impl Iterator<Item = &'a Place>) -> io::Result<Next> {
         match &self.open {
-            Some(file) => place::next(file, places, id, self.has_ended),
-            None => place::next(&File::open(&self.path)?, places, id, false),
+            Some(file) => place::next(file, places, self.has_ended),
+            None => place::next(&File::open(&self.path)?, places, false),
         }
     }
 }

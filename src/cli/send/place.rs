@@ -22,7 +22,7 @@ const MOST_BYTES: usize = 17 << 20;
 /// How far one file has been shipped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Place {
-    /// The shipment that began the file.
+    /// Random, so that it names the file among those of all senders.
     pub id: u64,
     /// The hashes of its first lines.
     head: Vec<u32>,
@@ -38,6 +38,13 @@ pub struct Lines {
     pub after: Place,
     /// The file had no more when it was read.
     pub is_all: bool,
+}
+
+impl Lines {
+    /// The hash of the file's first line, if these lines begin it.
+    pub fn opening(&self) -> Option<u32> {
+        self.after.head.first().copied().filter(|_| self.offset == 0)
+    }
 }
 
 /// What there is to do for a file.
@@ -84,8 +91,8 @@ fn tail(before: &[u8]) -> u64 {
     xxh3_64(&before[before.len().saturating_sub(TAIL_BYTES)..])
 }
 
-/// `id` is for a file that is new. One that `has_ended` has its last line shipped as it is.
-pub fn next(file: &File, places: &[Place], id: u64, has_ended: bool) -> io::Result<Next> {
+/// A file that `has_ended` has its last line shipped as it is.
+pub fn next<'a>(file: &File, places: impl Iterator<Item = &'a Place>, has_ended: bool) -> io::Result<Next> {
     let opening = read(file, 0, HEAD_BYTES)?;
     if [&b"\x1f\x8b"[..], b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ", b"PAR1"]
         .iter()
@@ -99,7 +106,7 @@ pub fn next(file: &File, places: &[Place], id: u64, has_ended: bool) -> io::Resu
         place.head.is_empty() == first_lines.is_empty() && place.head.iter().zip(&first_lines).all(|(a, b)| a == b)
     };
     let (mut known, mut longer) = (None::<&Place>, None);
-    for place in places.iter().filter(is_alike) {
+    for place in places.filter(is_alike) {
         let from = place.end.saturating_sub(TAIL_BYTES as u64);
         let before = read(file, from, (place.end - from) as usize)?;
         if from + (before.len() as u64) < place.end {
@@ -111,12 +118,12 @@ pub fn next(file: &File, places: &[Place], id: u64, has_ended: bool) -> io::Resu
     match (known, longer) {
         // A copy that is being made, or that was made before the last lines were shipped.
         (None, Some(id)) => Ok(Next::Wait { id: Some(id), unended: 0 }),
-        _ => lines_after(file, known, id, has_ended, &opening),
+        _ => lines_after(file, known, has_ended, &opening),
     }
 }
 
 /// What was compared is read again together with the lines, since the file may have been truncated meanwhile.
-fn lines_after(file: &File, known: Option<&Place>, id: u64, has_ended: bool, opening: &[u8]) -> io::Result<Next> {
+fn lines_after(file: &File, known: Option<&Place>, has_ended: bool, opening: &[u8]) -> io::Result<Next> {
     let offset = known.map_or(0, |place| place.end);
     let from = if offset <= HEAD_BYTES as u64 { 0 } else { offset - TAIL_BYTES as u64 };
     let start = (offset - from) as usize;
@@ -138,7 +145,7 @@ fn lines_after(file: &File, known: Option<&Place>, id: u64, has_ended: bool, ope
     }
     let shipped = &text[..start + len];
     let after = Place {
-        id: known.map_or(id, |place| place.id),
+        id: known.map_or_else(rand::random, |place| place.id),
         head: known.filter(|_| from > 0).map_or_else(|| head(shipped), |place| place.head.clone()),
         end: offset + len as u64,
         tail: tail(shipped),
@@ -161,7 +168,7 @@ mod tests {
     fn ship(places: &mut Vec<Place>, text: &str) -> String {
         let (mut file, mut shipped) = (tempfile::tempfile().unwrap(), Vec::new());
         file.write_all(text.as_bytes()).unwrap();
-        while let Next::Ship(lines) = next(&file, places, rand::random(), false).unwrap() {
+        while let Next::Ship(lines) = next(&file, places.iter(), false).unwrap() {
             places.retain(|place| place.id != lines.after.id);
             places.push(lines.after);
             shipped.extend(lines.bytes);

@@ -81,6 +81,51 @@ fn a_large_file_is_shipped_once_while_both_ends_are_killed() {
 }
 
 #[test]
+fn a_sender_goes_on_with_the_files_that_others_began() {
+    let server = Trueup::serve(PIPELINE, &[]);
+    let accepted = |command: &str| server.run(command, &[])["accepted"].clone();
+    server.write("app.log.2", orders(1..=10));
+    server.write("app.log.1", orders(11..=20));
+    assert_eq!(accepted("send --name first-container orders=app.log.2"), 10);
+    assert_eq!(accepted("send --name second-container orders=app.log.1"), 10);
+    server.write("earlier-copy", orders(1..=5));
+    assert_eq!(accepted("send orders=earlier-copy"), 0);
+    append(&server, "app.log.1", &orders(21..=25));
+    server.write("app.log", orders(26..=30));
+    assert_eq!(accepted("send orders=app.log*"), 10);
+    assert_eq!(accepted("send orders=app.log*"), 0);
+    assert_eq!(accepted("send --name second-container orders=app.log.1"), 0);
+    expect_orders(&server, 30);
+    assert_eq!(accepted("send --name apart orders=app.log"), 5);
+}
+
+#[test]
+fn files_of_two_hosts_that_only_open_alike_are_both_shipped() {
+    let server = Trueup::serve(PIPELINE, &[]);
+    server.write("there.log", format!("started\n{}", orders(1..=10)));
+    server.write("here.log", format!("started\n{}", orders(11..=15)));
+    assert_mentions(&server.refusal("send --name there orders=there.log", &[]), &["1 row rejected"]);
+    assert_mentions(&server.refusal("send orders=here.log", &[]), &["1 row rejected"]);
+    expect_orders(&server, 15);
+}
+
+#[test]
+fn of_two_senders_that_begin_a_file_at_once_one_is_refused() {
+    let server = Trueup::serve(PIPELINE, &[]);
+    let standing = server.client().get("/v1/streams/orders/shipments?sender=a&opening=7").must();
+    let seen = serde_json::from_str::<serde_json::Value>(&standing).must()["seen"].take();
+    let begin = |sender: &str, id: u64| {
+        let state = json!([{ "id": id, "head": [7] }]);
+        let first = json!({ "sequence": 1, "state": state, "file": "app.log", "offset": 0, "seen": seen });
+        let request = server.client().post(&format!("/v1/streams/orders/shipments?sender={sender}"));
+        server.client().send(request.body(format!("{first}\n{}", orders(1..=3))))
+    };
+    begin("a", 1).must();
+    assert_eq!(failure(begin("b", 2)).0, 503);
+    expect_orders(&server, 3);
+}
+
+#[test]
 fn bad_lines_and_stale_shipments_are_refused() {
     let server = Trueup::serve(PIPELINE, &[]);
     server.write("app.log", format!("started\n{}", orders(1..=3)));
