@@ -55,20 +55,18 @@ type Finish = (String, Duration);
 /// One piece of work, and everyone's time for it.
 struct Heat {
     work: &'static str,
-    /// How many times as fast as the fastest peer trueup is meant to be.
-    goal: u32,
     ours: Duration,
     theirs: Vec<(Peer, Duration)>,
 }
 
 impl Heat {
-    /// Fails unless all have the same answer.
+    /// Fails unless all have the same answer. `goal` is how many times as fast as the fastest peer trueup should be.
     fn new(work: &'static str, goal: u32, ours: Finish, theirs: Vec<(Peer, Finish)>) -> Result<Self> {
         if let Some((peer, (answer, _))) = theirs.iter().find(|(_, (answer, _))| cells(answer) != cells(&ours.0)) {
             return Err(Error::Wrong(format!("{work}: trueup answers\n{:.600}\nand {peer:?}\n{answer:.600}", ours.0)));
         }
         let theirs = theirs.into_iter().map(|(peer, (_, took))| (peer, took)).collect();
-        let heat = Self { work, goal, ours: ours.1, theirs };
+        let heat = Self { work, ours: ours.1, theirs };
         let times: String = heat.theirs.iter().map(|(peer, took)| format!(", {peer:?} {took:.2?}")).collect();
         figure(work, format!("{:.2?}{times}: {:.2} times", heat.ours, heat.lead()), &format!("{goal} times"));
         Ok(heat)

@@ -24,13 +24,7 @@ pub fn table(heats: &[Heat], peers: &[Peer]) -> String {
     for heat in heats {
         let time = |peer| heat.theirs.iter().find(|(other, _)| other == peer).map(|(_, took)| short(*took));
         let times: String = peers.iter().map(|peer| format!(" {} |", time(peer).unwrap_or_default())).collect();
-        table += &format!(
-            "| {} | {} |{times} {:.1}, of a goal of {} |\n",
-            heat.work,
-            short(heat.ours),
-            heat.lead(),
-            heat.goal
-        );
+        table += &format!("| {} | {} |{times} {:.1} |\n", heat.work, short(heat.ours), heat.lead());
     }
     table
 }
