@@ -226,6 +226,13 @@ impl<'a> Block<'a> {
         self.keys.get(position % BLOCK).map_or(0, |key| u64::from_le_bytes(*key))
     }
 
+    /// Starts to fetch what a reader of this position will soon come to.
+    #[inline]
+    pub fn prefetch_after(&self, position: usize) {
+        let next = self.raw(position).as_ptr_range().end;
+        [256, 320].into_iter().for_each(|ahead| prefetch_line(next.wrapping_add(ahead)));
+    }
+
     #[inline]
     pub fn raw(&self, position: usize) -> &'a [u8] {
         let end = |index: usize| self.ends.get(index).map_or(0, |end| u32::from_le_bytes(*end) as usize);
@@ -327,7 +334,7 @@ impl Slice {
                     found(index, start..end);
                 }
             }
-            black_box(guesses.iter().fold(0, |all, &position| all ^ touch(batch.block(position).raw(position))));
+            guesses.iter().for_each(|&position| prefetch(batch.block(position).raw(position)));
         }
     }
 
@@ -341,10 +348,23 @@ impl Slice {
     }
 }
 
-/// Loads the cache lines of a short record.
+/// Starts to fetch the cache lines of a short record.
 #[inline]
-pub(crate) fn touch(record: &[u8]) -> u8 {
-    [0, record.len() / 2, record.len().wrapping_sub(1)].iter().fold(0, |all, &at| all ^ record.get(at).unwrap_or(&0))
+pub(crate) fn prefetch(record: &[u8]) {
+    for place in [0, record.len() / 2, record.len().saturating_sub(1)] {
+        prefetch_line(record.as_ptr().wrapping_add(place));
+    }
+}
+
+#[inline]
+#[allow(unsafe_code, unused_variables)]
+fn prefetch_line(place: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 has it. Unlike a load it does not hold up the
+    // instructions behind it, which nearly halves the time of sorting.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast());
+    }
 }
 
 #[cfg(test)]

@@ -4,13 +4,13 @@ use differential_dataflow::batcher::{Batcher, Extract};
 use timely::progress::frontier::{Antichain, AntichainRef};
 
 use crate::Epoch;
-use crate::batch::{Builder, Record, Slice, touch};
+use crate::batch::{Builder, Record, Slice, prefetch};
 use crate::lanes::Adder;
 use crate::parcel::{Columns, Parcel, Updates};
 use crate::trace::Contents;
 
 /// Records are fetched this many ahead of being copied.
-const AHEAD: usize = 256;
+const AHEAD: usize = 24;
 
 /// An update's key and its encoded record.
 type Place<'a> = (u64, &'a [u8]);
@@ -46,16 +46,9 @@ fn order_by_key<'a>(parts: &[Columns<'a>]) -> Vec<Place<'a>> {
 fn sort(parts: &[Columns<'_>], filtered: bool) -> Option<Slice> {
     let order = order_by_key(parts);
     let mut builder = Builder::in_memory(order.len(), parts.iter().map(|part| part.records.len()).sum(), filtered);
-    let (mut adder, mut records, mut unfetched, mut fetched) = (Adder::default(), Vec::new(), order.chunks(AHEAD), 0);
+    let (mut adder, mut records, mut unfetched) = (Adder::default(), Vec::new(), order.iter().skip(AHEAD));
     for same_key in order.chunk_by(|a, b| a.0 == b.0) {
-        if fetched <= 0 {
-            // Nothing waits for these loads, so their cache misses overlap.
-            std::hint::black_box(
-                unfetched.next().unwrap_or_default().iter().fold(0, |all, place| all ^ touch(place.1)),
-            );
-            fetched += AHEAD as isize;
-        }
-        fetched -= same_key.len() as isize;
+        unfetched.by_ref().take(same_key.len()).for_each(|place| prefetch(place.1));
         let key = same_key[0].0;
         if let [place] = same_key {
             builder.push_encoded(key, place.1);

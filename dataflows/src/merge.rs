@@ -107,6 +107,7 @@ impl<'a> Merge<'a> {
     #[inline]
     fn advance(&mut self, index: usize) {
         let cursor = &mut self.cursors[index];
+        cursor.block.prefetch_after(cursor.position);
         cursor.position += 1;
         if cursor.position == cursor.slice.range.end {
             self.cursors.swap_remove(index);
@@ -117,5 +118,37 @@ impl<'a> Merge<'a> {
             cursor.block = cursor.slice.batch.block(cursor.position);
         }
         self.keys[index] = cursor.block.key(cursor.position);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use xxhash_rust::xxh3::xxh3_64;
+
+    use super::*;
+    use crate::{Sorter, lanes};
+
+    #[test]
+    fn any_number_of_slices_add_up_as_a_map_does() {
+        let dice = |seed: [u64; 3], sides: u64| xxh3_64(seed.map(u64::to_le_bytes).as_flattened()) % sides;
+        for count in 0..20 {
+            let (mut expected, mut slices) = (BTreeMap::new(), Vec::new());
+            for slice in 0..count {
+                let mut sorter = Sorter::default();
+                for update in 0..dice([count, slice, 0], 400) {
+                    let key = u64::MAX - dice([slice, update, 1], 1 + count * count * 9);
+                    let (data, sign) =
+                        ([dice([slice, update, 2], 5) as u8], dice([slice, update, 3], 2) as i64 * 2 - 1);
+                    sorter.push(key, Record { data: &data, difference: &crate::outbox::unit(sign as i8) });
+                    *expected.entry((key, data[0])).or_insert(0) += sign;
+                }
+                slices.extend(sorter.finish(false));
+            }
+            let mut merged = Vec::new();
+            Merge::new(&slices).for_each(|key, data, sum| merged.push(((key, data[0]), lanes::count(sum)))).unwrap();
+            assert_eq!(merged, Vec::from_iter(expected.into_iter().filter(|(_, sum)| *sum != 0)));
+        }
     }
 }
