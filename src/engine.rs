@@ -95,7 +95,12 @@ use crate::{Error, Result};
 
 /// A running pipeline. Clones share it, and every method blocks.
 #[derive(Clone)]
-pub struct Engine(Arc<Running>, Option<Arc<Generation>>, Scope);
+pub struct Engine {
+    running: Arc<Running>,
+    /// The one that this handle stays with, whatever becomes of the pipeline.
+    pinned: Option<Arc<Generation>>,
+    scope: Scope,
+}
 
 struct Running {
     current: Mutex<Arc<Generation>>,
@@ -133,7 +138,7 @@ impl Engine {
         let (current, scratch) = (Generation::start(core)?.into(), cache.join(core::SCRATCH));
         let (retiring, attached) = Default::default();
         let running = Running { current, retiring, attached, uploads, scratch, handle, runtime: Some(runtime), lock };
-        Ok(Self(Arc::new(running), None, Scope::default()))
+        Ok(Self { running: Arc::new(running), pinned: None, scope: Scope::default() })
     }
 
     /// The pipeline as it is now.
@@ -183,7 +188,7 @@ impl Engine {
     /// Follows the changes of a table or a route.
     pub(crate) fn subscribe(&self, name: &str, start: Start) -> Result<Subscription> {
         let now = self.generation();
-        Subscription::new(&now.core, &now.queries, name, start, self.2.clone())
+        Subscription::new(&now.core, &now.queries, name, start, self.scope.clone())
     }
 
     /// The declared feeds and routes.
@@ -213,7 +218,7 @@ impl Engine {
             Some(replica) => core.stop_following(replica),
             None => self.checkpoint().map(drop),
         };
-        self.0.stop();
+        self.running.stop();
         saved
     }
 
@@ -230,12 +235,12 @@ impl Engine {
 
     /// A local folder for temporary files, emptied at every start.
     pub(crate) fn scratch(&self) -> &Path {
-        &self.0.scratch
+        &self.running.scratch
     }
 
     /// A local folder that survives restarts.
     pub(crate) fn uploads(&self) -> &Path {
-        &self.0.uploads
+        &self.running.uploads
     }
 
     pub(crate) fn zone(&self) -> Zone {
@@ -253,7 +258,7 @@ impl Engine {
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
-        &self.0.handle
+        &self.running.handle
     }
 
     /// Oldest first.

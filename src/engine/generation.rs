@@ -41,7 +41,7 @@ impl Generation {
 
 impl Engine {
     pub(super) fn generation(&self) -> Arc<Generation> {
-        self.1.clone().unwrap_or_else(|| Arc::clone(&self.0.current.lock()))
+        self.pinned.clone().unwrap_or_else(|| Arc::clone(&self.running.current.lock()))
     }
 
     pub(super) fn core(&self) -> Arc<Core> {
@@ -51,9 +51,7 @@ impl Engine {
     /// A handle that stays with the pipeline as it is now, for work whose several calls must agree. Once the pipeline
     /// has changed, it reads the last epoch before that and its commits fail.
     pub(crate) fn pinned(&self) -> Self {
-        let mut pinned = self.clone();
-        pinned.1 = Some(self.generation());
-        pinned
+        Self { pinned: Some(self.generation()), ..self.clone() }
     }
 
     /// Does work under one pipeline, and again under the next if a change made it fail.
@@ -69,6 +67,6 @@ impl Engine {
 
     /// Whether the pipeline has changed since this handle was pinned.
     pub(crate) fn is_replaced(&self) -> bool {
-        self.1.as_ref().is_some_and(|pinned| !Arc::ptr_eq(pinned, &self.0.current.lock()))
+        self.pinned.as_ref().is_some_and(|pinned| !Arc::ptr_eq(pinned, &self.running.current.lock()))
     }
 }

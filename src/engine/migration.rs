@@ -94,7 +94,7 @@ impl Engine {
         let mut replaced = old.core.applier.snapshot().catalog.definition.replaced.clone();
         replaced.push(old.core.pipeline.fingerprint());
         replaced.drain(..replaced.len().saturating_sub(MOST_REPLACED));
-        let show = |core: &Arc<Core>| Generation::start(Arc::clone(core)).map(|new| *self.0.current.lock() = new);
+        let show = |core: &Arc<Core>| Generation::start(Arc::clone(core)).map(|new| *self.running.current.lock() = new);
         let plan = old.core.migrate(Arc::new(pipeline), force, replaced, show)?;
         if old.core.successor.get().is_some() {
             self.retire(old);
@@ -106,7 +106,7 @@ impl Engine {
     }
 
     pub(crate) fn attach(&self, part: Weak<dyn Attached>) {
-        self.0.attached.lock().push(part);
+        self.running.attached.lock().push(part);
     }
 
     fn check_parts(&self, pipeline: &Pipeline) -> Result<()> {
@@ -115,7 +115,7 @@ impl Engine {
     }
 
     fn attached(&self) -> Vec<Arc<dyn Attached>> {
-        self.0.attached.lock().iter().filter_map(Weak::upgrade).collect()
+        self.running.attached.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Waits for a change of the pipeline to end, unless `go_on` fails, and keeps the next from starting.

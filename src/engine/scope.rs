@@ -35,29 +35,29 @@ impl Engine {
     /// A handle whose reads see only the tenant's rows, and run on the ticket's terms.
     pub(crate) fn bound(&self, tenant: Option<Arc<Tenant>>, ticket: Arc<Ticket>) -> Self {
         let mut bound = self.clone();
-        (bound.2.tenant, bound.2.ticket) = (tenant, ticket);
+        (bound.scope.tenant, bound.scope.ticket) = (tenant, ticket);
         bound
     }
 
     /// A handle whose queries all read the epoch that is now the latest. It keeps that epoch's files and batches.
     pub(crate) fn frozen(&self) -> Self {
         let mut frozen = self.pinned();
-        frozen.2.frozen = Some(frozen.core().applier.snapshot());
+        frozen.scope.frozen = Some(frozen.core().applier.snapshot());
         frozen
     }
 
     pub(crate) fn tenant(&self) -> Option<&Tenant> {
-        self.2.tenant.as_deref()
+        self.scope.tenant.as_deref()
     }
 
     pub(crate) fn ticket(&self) -> &Arc<Ticket> {
-        &self.2.ticket
+        &self.scope.ticket
     }
 
     /// Its epoch, as this handle may see it.
     pub(super) fn source(&self, core: &Arc<Core>) -> Result<Arc<dyn Source>> {
         core.failure.check()?;
-        Ok(self.2.source(Reading::new(core, self.2.frozen.clone().unwrap_or_else(|| core.applier.snapshot()))))
+        Ok(self.scope.source(Reading::new(core, self.scope.frozen.clone().unwrap_or_else(|| core.applier.snapshot()))))
     }
 
     /// Whether a table of the pipeline exists for this handle.

@@ -77,7 +77,7 @@ impl Engine {
             // The next checkpoint deletes its runs and files.
             current.upgrade().inspect(|core| core.checkpoint_soon());
         };
-        let mut retiring = self.0.retiring.lock();
+        let mut retiring = self.running.retiring.lock();
         retiring.retain(|thread| !thread.is_finished());
         retiring.extend(
             parallel::spawn("retire", retire).inspect_err(|error| _ = self.core().failure.raise(error.clone())),
