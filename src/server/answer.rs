@@ -19,7 +19,7 @@ use tokio::sync::mpsc::{self, error::TrySendError};
 use super::failure::Failure;
 use crate::access::{Admitted, Caller};
 use crate::engine::Engine;
-use crate::query::{Answer, Class, FileFormat, Output, write_answer};
+use crate::query::{Answer, Class, FileFormat, Output, write_answer, write_file};
 use crate::{Error, Result};
 
 pub(crate) const EPOCH_HEADER: &str = "trueup-epoch";
@@ -115,6 +115,13 @@ impl Format {
             Self::Parquet => FileFormat::Parquet.media_type(),
             Self::Arrow => "application/vnd.apache.arrow.stream",
         }
+    }
+
+    /// As [`Self::write`], for people who will open it: no text in CSV can become a formula.
+    pub fn write_download(self, answer: Answer, sink: &mut Sink) -> Result<()> {
+        let Self::Csv = self else { return self.write(answer, sink) };
+        sink.epoch = answer.epoch();
+        write_file(answer.schema(), answer, FileFormat::Csv, sink)
     }
 
     pub fn write(self, answer: Answer, sink: &mut Sink) -> Result<()> {

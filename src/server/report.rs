@@ -16,8 +16,10 @@ use crate::{Error, Result};
 
 pub(super) async fn report(caller: Caller, version: Version, body: Body) -> Result<Response, Failure> {
     let (request, format) = read(Incoming::new(body).json().await?)?;
-    respond(&caller, version, format, move |engine, sink| format.write(engine.report(&request)?.into_answer()?, sink))
-        .await
+    respond(&caller, version, format, move |engine, sink| {
+        format.write_download(engine.report(&request)?.into_answer()?, sink)
+    })
+    .await
 }
 
 fn read(mut members: Map<String, Value>) -> Result<(ReportRequest, Format)> {

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, LimitClause, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier,
-    TableFactor, Visit, Visitor,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, LimitClause, Query,
+    Select, SelectItem, SetExpr, SetOperator, SetQuantifier, TableFactor, Visit, Visitor,
 };
 
 /// What is not supported, and what to write instead.
@@ -24,6 +24,18 @@ fn refuse_if(is_written: bool, what: &'static str) -> Refusal {
 fn counts_copies(body: &SetExpr) -> bool {
     let SetExpr::SetOperation { left, op, set_quantifier, right } = body else { return false };
     (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All) || counts_copies(left) || counts_copies(right)
+}
+
+/// The planner would read such a text as a date, and give midnight.
+fn parses_a_bare_hour(call: &Function) -> bool {
+    let FunctionArguments::List(list) = &call.args else { return false };
+    let has_bare_hour =
+        |format: String| ["%H", "%I", "%k", "%l"].iter().any(|hour| format.contains(hour)) && !format.contains("%M");
+    let is_constant =
+        |argument: &&FunctionArg| matches!(argument, FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(_))));
+    let name = call.name.to_string().to_lowercase();
+    (name.starts_with("to_timestamp") || name == "to_unixtime")
+        && list.args.iter().skip(1).filter(is_constant).map(ToString::to_string).any(has_bare_hour)
 }
 
 impl Visitor for Checker {
@@ -65,6 +77,9 @@ impl Visitor for Checker {
     fn pre_visit_expr(&mut self, expr: &Expr) -> Refusal {
         match expr {
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => ControlFlow::Break("`^`: write `power(a, b)`"),
+            Expr::Function(call) if parses_a_bare_hour(call) => ControlFlow::Break(
+                "a time's format with an hour and no minute: write `to_timestamp(text || ':00', '… %H:%M')`",
+            ),
             Expr::SimilarTo { .. } => ControlFlow::Break("`similar to`: write `like`, or `~` for a regular expression"),
             _ => ControlFlow::Continue(()),
         }

@@ -89,6 +89,14 @@ fn a_rollup_is_summed_filtered_cut_and_ordered() {
 }
 
 #[test]
+fn text_in_a_reports_csv_cannot_become_a_formula() {
+    let server = Trueup::serve(shop::PIPELINE, &[]);
+    server.post("visits", &[visit(10, "=1+1", 1)]);
+    let (client, request) = (server.client(), json!({ "model": "visits", "dimensions": ["visit"], "format": "csv" }));
+    assert_eq!(client.send(client.post("/v1/report").json(&request)).must(), "visit\n'=1+1\n");
+}
+
+#[test]
 fn a_period_is_lined_up_with_another() {
     let server = shops(&[]);
     for (model, metric) in [("shop_daily", "cents"), ("trip_events", "sum(cents)")] {

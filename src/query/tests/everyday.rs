@@ -80,6 +80,7 @@ fn numbers_and_times_mean_what_they_do_elsewhere() {
 fn what_would_be_ignored_or_misread_is_refused_with_a_way_to_write_it() {
     let shop = Fixture::shop();
     for (sql, advice) in [
+        ("select to_timestamp('2026-03-07 15', '%Y-%m-%d %H')", "%H:%M"),
         ("select 2 ^ 3", "power(a, b)"),
         ("select 'abc' similar to 'b'", "`like`"),
         ("select * from clicks tablesample (10 percent)", "random()"),
