@@ -9,7 +9,6 @@ use std::sync::Arc;
 use differential_dataflow::operators::arrange::arrangement::arrange_core;
 use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
 use differential_dataflow::trace::TraceReader;
-use serde::{Deserialize, Serialize};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::{DistributorPact, Pipeline};
 use timely::dataflow::operators::generic::OutputBuilder;
@@ -18,7 +17,6 @@ use timely::dataflow::operators::{Concat, Operator, Probe};
 use timely::dataflow::{InputHandle, ProbeHandle, Stream};
 use timely::progress::frontier::AntichainRef;
 use timely::worker::Worker;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::batch::Slice;
 use crate::batcher::ParcelBatcher;
@@ -27,7 +25,7 @@ use crate::parcel::{Parcel, ToItsWorker};
 use crate::plan::{Arrangement, Plan};
 use crate::sums::Sums;
 use crate::trace::{Contents, Keep, Pile, PileTrace, Piles, Runs};
-use crate::{Epoch, keyed, lanes};
+use crate::{Epoch, Tally, keyed};
 
 /// More hot batches than this make look-ups dear, so they go to disk whatever their size.
 const MOST_HOT_BATCHES: usize = 48;
@@ -51,36 +49,6 @@ pub struct Row<'a> {
 pub struct Weight {
     pub live: i8,
     pub corrected: i8,
-}
-
-/// A count and an order-independent checksum of updates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    pub rows: i64,
-    pub checksum: u64,
-}
-
-impl Tally {
-    /// Of a worker's staged rows, to hold against what all workers [sent](Dataflow::staged_sent) to it.
-    pub fn of<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Self {
-        let mut tally = Self::default();
-        for (key, record) in slices.into_iter().flat_map(Slice::updates) {
-            tally.add(key, record.data, lanes::count(record.difference));
-        }
-        tally
-    }
-
-    pub(crate) fn add(&mut self, key: u64, data: &[u8], count: i64) {
-        self.rows += count;
-        self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(data, key).wrapping_mul(count as u64));
-    }
-}
-
-impl std::iter::Sum for Tally {
-    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        let add = |a: Self, b: Self| Self { rows: a.rows + b.rows, checksum: a.checksum.wrapping_add(b.checksum) };
-        tallies.fold(Self::default(), add)
-    }
 }
 
 type Parcels<'scope> = Stream<'scope, Epoch, Parcel>;

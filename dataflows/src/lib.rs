@@ -56,7 +56,8 @@
 //!     let mut dataflow = Dataflow::new(worker, plan, 1, Box::new(MatchedClicks));
 //!     for (id, stream, time, matched) in [(1, CLICKS, 105, 0), (2, REQUESTS, 100, 1)] {
 //!         let row = Row { id, bytes: &keys::time_bytes(time), identity: 0, session_keys: &[7] };
-//!         dataflow.send(stream, Weight { live: 1, corrected: 1 }, [row].into_iter());
+//!         // No rollup here reads requests, or clicks apart from their session, so there is nothing to count.
+//!         dataflow.send(stream, Weight { live: 1, corrected: 1 }, [row].into_iter(), |_, _, _| {});
 //!         dataflow.complete(worker, || false);
 //!         assert_eq!(Tally::of(&dataflow.snapshot()[rollup].live).rows, matched);
 //!     }
@@ -75,16 +76,18 @@ mod outbox;
 mod parcel;
 mod plan;
 mod sums;
+mod tally;
 mod trace;
 
 pub use batch::{Batch, Builder, Damaged, Record, Slice};
 pub use batcher::Sorter;
 pub use events::{Evaluate, Event, Table};
-pub use graph::{Dataflow, Row, Tally, Weight};
+pub use graph::{Dataflow, Row, Weight};
 pub use keyed::session_events;
 pub use merge::Merge;
 pub use plan::{Arrangement, Follower, Plan, Repeats, SessionPlan, StreamPlan};
 pub use sums::Sums;
+pub use tally::Tally;
 pub use trace::{Contents, Keep, Persisted, Pile, Promise, RunWriter, Runs};
 
 /// The one clock: updates at an epoch take effect together.

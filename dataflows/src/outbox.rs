@@ -2,9 +2,8 @@
 
 use columnar::bytes::stash::Stash;
 
-use crate::graph::Tally;
 use crate::parcel::{Parcel, Updates};
-use crate::{Epoch, keys};
+use crate::{Epoch, Tally, keys};
 
 /// Parcels stay small enough to be reused by the allocator and to stay in cache.
 const PARCEL_BYTES: usize = 128 << 10;
