@@ -56,7 +56,7 @@ impl Budget {
         let group_bytes = (memory / 24).min(64 * MIB);
         let groups = (memory / 8 / group_bytes).clamp(3, cores.max(2) + 1);
         // A small hot set is also the faster one, so more memory is of no use to it.
-        let hot_bytes = (memory / 6 / workers).min(192 * MIB);
+        let hot_bytes = (memory / 6 / workers).min(128 * MIB);
         let forced = std::env::var("TRUEUP_HOT_BYTES").ok().and_then(|bytes| bytes.parse().ok());
         Ok(Self {
             memory,
