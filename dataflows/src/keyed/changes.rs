@@ -18,7 +18,12 @@ pub struct Step {
 
 impl Step {
     fn views<'k, 'a>(self, parts: &'k [Part<'a>], repeats: Repeats) -> [View<'k, 'a>; 2] {
-        [self.before, self.after].map(|kinds| View { parts, kinds, repeats })
+        let views = [self.before, self.after].map(|kinds| View { parts, kinds, repeats });
+        // A row that is alone repeats none, which spares the search for its neighbours.
+        if views.iter().all(View::has_one_row_at_most) {
+            return views.map(|view| View { repeats: Repeats::Never, ..view });
+        }
+        views
     }
 }
 
@@ -136,6 +141,10 @@ impl<'a> Changes<'a> {
         emitter: &mut Emitter<'_, 'a>,
     ) {
         let roots = step.views(&parts[session.root], emitter.repeats(session.root));
+        let has_followers = session.followers.iter().any(|follower| !parts[follower.stream].is_empty());
+        if !has_followers && roots[0].repeats == Repeats::Never {
+            return;
+        }
         standing(session.root, roots, &mut self.candidates, &mut self.roots, emitter);
         for follower in session.followers.iter().filter(|follower| !parts[follower.stream].is_empty()) {
             let views = step.views(&parts[follower.stream], emitter.repeats(follower.stream));

@@ -103,6 +103,14 @@ impl<'a> View<'_, 'a> {
         self.parts.iter().filter(|part| part.kind & self.kinds != 0)
     }
 
+    /// Whether that is plain from a few updates.
+    #[inline]
+    pub fn has_one_row_at_most(&self) -> bool {
+        const FEW: usize = 4;
+        let count = |part: &Part<'_>| part.range.clone().map(|position| part.get(position).1).sum::<i64>();
+        self.parts().all(|part| part.range.len() <= FEW) && self.parts().map(count).sum::<i64>() <= 1
+    }
+
     /// The least row that is not `before`, or if not `forward` the greatest that is, with its count.
     #[inline]
     fn nearest(&self, forward: bool, before: impl Fn(Row<'a>) -> bool) -> Option<(Row<'a>, i64)> {
