@@ -1,11 +1,10 @@
-//! The dear parts of large loads and scans, which the machines of a cluster take in turn: encoding rows as Parquet,
-//! and reading them from it. Rows cross as Arrow IPC, which costs little more than a copy.
+//! The dear part of a large scan, which the machines of a cluster take in turn: reading rows from Parquet. They cross
+//! as Arrow IPC, which costs little more than a copy.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -14,21 +13,15 @@ use super::protocol::{Reply, Request};
 use super::{Cluster, unexpected};
 use crate::decode::stored_schema;
 use crate::pipeline::Pipeline;
-use crate::store::{Bound, Files, Ids, Rows, Segment, batch_bytes, ids, ipc, write_parquet};
+use crate::store::{Bound, Files, Ids, Rows, Segment, batch_bytes, ids, ipc};
 use crate::{Error, Result};
 
 /// Less than this is done sooner than it is sent.
 const LEAST_BYTES: usize = 2 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Chore {
-    Encode(Bytes),
-    Read(Reading),
-}
-
 /// The arguments of [`Segment::read`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reading {
+pub struct Chore {
     stream: usize,
     /// As JSON, its form in the catalog.
     segment: Vec<u8>,
@@ -54,13 +47,7 @@ fn unpack_end(end: Option<Bytes>) -> Result<Option<ArrayRef>> {
 
 impl Chore {
     pub fn answer(self, pipeline: &Pipeline, files: Option<&Arc<Files>>) -> Result<Reply> {
-        let Reading { stream, segment, columns, wanted, bounds } = match self {
-            Self::Read(reading) => reading,
-            Self::Encode(rows) => {
-                let batches = ipc::read(&rows)?;
-                return write_parquet(batches.first().ok_or_else(unexpected)?.schema_ref(), &batches).map(Reply::Piece);
-            }
-        };
+        let Self { stream, segment, columns, wanted, bounds } = self;
         let segment: Segment = serde_json::from_slice(&segment).map_err(|error| Error::Internal(error.to_string()))?;
         let bounds = bounds.into_iter().map(|(column, low, high)| Ok((column, unpack_end(low)?, unpack_end(high)?)));
         let (bounds, schema) = (bounds.collect::<Result<Vec<_>>>()?, stored_schema(&pipeline.streams[stream]));
@@ -81,17 +68,6 @@ impl Cluster {
         self.remote().get(turn?)
     }
 
-    /// [`write_parquet`], on some machine.
-    pub fn encode(&self, schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Bytes> {
-        let Some(member) = self.next_helper(batches.iter().map(batch_bytes).sum()) else {
-            return write_parquet(schema, batches);
-        };
-        match member.send(&Request::Chore(Chore::Encode(pack(batches)?)))?.reply()? {
-            Reply::Piece(file) => Ok(file),
-            _ => Err(unexpected()),
-        }
-    }
-
     /// [`Segment::read`] of a stream's rows, if it is another machine's turn.
     pub fn read_elsewhere(
         &self,
@@ -104,14 +80,14 @@ impl Cluster {
         let bytes = segment.file().filter(|_| !columns.is_empty()).map_or(0, |_| segment.bytes);
         let Some(member) = self.next_helper(bytes) else { return Ok(None) };
         let bounds = bounds.iter().map(|(column, low, high)| Ok((*column, pack_end(low)?, pack_end(high)?)));
-        let reading = Reading {
+        let chore = Chore {
             stream,
             segment: serde_json::to_vec(segment).map_err(|error| Error::Internal(error.to_string()))?,
             columns: columns.to_vec(),
             wanted: wanted & &segment.ids,
             bounds: bounds.collect::<Result<_>>()?,
         };
-        let Reply::Rows(ids, rows) = member.send(&Request::Chore(Chore::Read(reading)))?.reply()? else {
+        let Reply::Rows(ids, rows) = member.send(&Request::Chore(chore))?.reply()? else {
             return Err(unexpected());
         };
         let (mut ids, batches) = (ids.into_iter(), ipc::read(&rows)?);

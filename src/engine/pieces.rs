@@ -13,7 +13,7 @@ use super::core::{Core, date};
 use crate::decode::{Decoded, Fields, Rejected};
 use crate::pipeline::{ColumnType, Pipeline};
 use crate::spool::split_by_day;
-use crate::store::{Body, Counts, Ids, Rows, Segment, batch_bytes, fingerprints};
+use crate::store::{Body, Counts, Ids, Rows, Segment, batch_bytes, fingerprints, write_parquet};
 use crate::{Error, Result};
 
 /// Rows of one day that take this much go straight to Parquet; fewer ride in the commit record.
@@ -181,7 +181,7 @@ impl Core {
     /// Writes rows of a table's day as Parquet.
     pub fn write_rows(&self, table: &str, day: i32, schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Body> {
         let folder = format!("rows/{table}/{}", date(day));
-        self.files.write(&folder, "parquet", self.cluster.encode(schema, batches)?).map(Body::File)
+        self.files.write(&folder, "parquet", write_parquet(schema, batches)?).map(Body::File)
     }
 
     /// Gives rows their ids, and writes their file unless they are few and `may_ride` in the commit record.
