@@ -68,6 +68,9 @@ impl Access {
                     .into(),
             ));
         }
+        let mut tenants: Vec<_> = wanted.iter().filter_map(|token| token.tenant.as_ref()).collect();
+        tenants.dedup_by_key(|tenant| &tenant.column);
+        tenants.into_iter().for_each(|tenant| warn_of_mixed_rollups(&pipeline, tenant));
         let created = Some(Utc::now().trunc_subsecs(0));
         let issue = |token: &Token| Issued { secret: new_secret(), token: Token { created, ..token.clone() } };
         let issued: Vec<_> = wanted.iter().map(issue).collect();
@@ -107,6 +110,17 @@ impl Access {
         self.engine().save_tokens(vec![(hash.clone(), None)])?;
         self.0.usage.lock().remove(hash.as_str());
         Ok(Token::clone(token))
+    }
+}
+
+/// A tenant that names one of these is only told that there is no such table.
+fn warn_of_mixed_rollups(pipeline: &Pipeline, tenant: &Tenant) {
+    for rollup in (0..pipeline.rollups.len()).filter(|&rollup| pipeline.mixes_tenants(rollup, tenant)) {
+        let (name, column) = (&pipeline.rollups[rollup].name, &tenant.column);
+        tracing::warn!(
+            "tenants cannot read `{name}`, since a follower's `{column}` may differ from its root's: add `{column}` to \
+             the session's key, or give the follower's column another name"
+        );
     }
 }
 

@@ -80,7 +80,10 @@ impl Reading {
 
     /// This reads the dimension's files, the first time.
     pub fn current(&self, dimension: usize) -> Result<Current> {
-        Current::open(&self.core.files, &self.core.pipeline.dimensions[dimension], &self.snapshot.catalog)
+        let pipeline = &self.core.pipeline;
+        let mut current = Current::open(&self.core.files, &pipeline.dimensions[dimension], &self.snapshot.catalog)?;
+        current.owner = self.tenant.as_ref().and_then(|tenant| pipeline.tenant_in_dimension(dimension, tenant));
+        Ok(current)
     }
 
     pub fn dimension_parts(

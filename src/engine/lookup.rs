@@ -6,12 +6,13 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use trueup_dataflows::Arrangement;
 
-use super::changes::SessionRows;
+use super::changes::{SessionRows, TableRows};
 use super::snapshot::Reading;
 use crate::cluster::session_key;
 use crate::pipeline::{Followed, Tenant};
-use crate::query::tenant::{masked, rows_of};
+use crate::query::tenant::{masked, owned_by, rows_of};
 use crate::sql::unknown;
+use crate::store::Ids;
 use crate::{Error, Result, codec};
 
 const MOST_EVENTS: usize = 100_000;
@@ -52,17 +53,15 @@ impl Reading {
         let Some((session, _)) = shown().find(|(_, session)| session.name == name) else {
             return Err(Error::NotFound(unknown("session", name, shown().map(|(_, session)| session.name.as_str()))));
         };
-        let found = self.find(session, self.key_columns(session, key)?);
-        let Some(tenant) = tenant else { return found };
-        let Found { epoch, sessions, events } = found.map_err(|error| match error {
+        self.find(session, self.key_columns(session, key)?, tenant).map_err(|error| match error {
+            error if tenant.is_none() => error,
             // Their number may be another tenant's.
             Error::TooLarge(_) => Error::TooLarge("this key has too many events for a look-up: query for them".into()),
             error => masked(error),
-        })?;
-        Ok(Found { epoch, sessions: rows_of(tenant, &sessions)?, events: rows_of(tenant, &events)? })
+        })
     }
 
-    fn find(&self, session: usize, key: Vec<ArrayRef>) -> Result<Found> {
+    fn find(&self, session: usize, key: Vec<ArrayRef>, tenant: Option<&Tenant>) -> Result<Found> {
         let (pipeline, mut encoded) = (&self.core.pipeline, codec::Rows::default());
         encoded.encode(None, &key.iter().collect::<Vec<_>>(), 1)?;
         let hash = session_key(encoded.iter().next().unwrap_or_default(), self.core.seed);
@@ -77,10 +76,17 @@ impl Reading {
                 "this key has {count} events, and a look-up gives at most {MOST_EVENTS}: query `{table}` for them"
             )));
         }
+        let TableRows { mut batch, ids } = rows.event_rows(&pipeline.schema_of(Followed::Events(session)), &events)?;
+        if let Some(tenant) = tenant {
+            // Only the tenant's roots are tallied, and only its followers.
+            let own: Ids = owned_by(tenant, &batch)?.values().set_indices().map(|row| ids[row]).collect();
+            events.retain(|(.., event)| own.contains(event.id));
+            batch = rows_of(pipeline, Followed::Events(session), tenant, &batch)?;
+        }
         Ok(Found {
             epoch: self.snapshot.catalog.epoch,
             sessions: rows.session_rows(&pipeline.schema_of(Followed::Sessions(session)), &rows.tally(&events))?.batch,
-            events: rows.event_rows(&pipeline.schema_of(Followed::Events(session)), &events)?.batch,
+            events: batch,
         })
     }
 }

@@ -23,6 +23,7 @@ pub struct Scope {
 impl Scope {
     pub fn source(&self, mut reading: Reading) -> Arc<dyn Source> {
         reading.owner.clone_from(&self.ticket.owner);
+        reading.tenant.clone_from(&self.tenant);
         let pipeline = Arc::clone(&reading.core.pipeline);
         match &self.tenant {
             Some(tenant) => Arc::new(Restricted::new(Arc::new(reading), pipeline, Arc::clone(tenant))),

@@ -13,6 +13,7 @@ use super::stream_scan::Sieves;
 use super::system;
 use crate::cluster::{Side, View};
 use crate::parallel::Claim;
+use crate::pipeline::Tenant;
 use crate::query::{Attributes, Part, Source, StreamScan};
 use crate::store::{Catalog, Ids};
 use crate::{Error, Result};
@@ -32,6 +33,8 @@ pub struct Reading {
     pub snapshot: Arc<Snapshot>,
     /// The token whose report jobs alone it shows.
     pub owner: Option<Arc<str>>,
+    /// The tenant to whom the keys of other tenants' rows in dimensions are unknown.
+    pub tenant: Option<Arc<Tenant>>,
     /// Taken when a large scan starts, and kept until the query ends.
     scan_turn: Arc<OnceLock<Option<Claim<()>>>>,
     pub(super) sieves: Arc<Sieves>,
@@ -45,6 +48,7 @@ impl Reading {
             core: Arc::clone(core),
             snapshot,
             owner: None,
+            tenant: None,
             scan_turn: Arc::default(),
             sieves: Arc::default(),
             is_for_sums: false,

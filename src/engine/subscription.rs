@@ -68,6 +68,14 @@ impl Subscription {
                 (core.feeds.undeclared(outlet), core.applier.command(Command::None).wait()?)
             }
         };
+        if let Some(tenant) =
+            scope.tenant.as_ref().filter(|tenant| !core.pipeline.can_follow(feed.outlet.table, tenant))
+        {
+            return Err(Error::Forbidden(format!(
+                "the changes of `{name}` are recorded with values of any `{}`, so a tenant cannot follow it: query it",
+                tenant.column
+            )));
+        }
         let latest = snapshot.catalog.epoch;
         let epoch = match start {
             Start::After(epoch) if epoch > latest => {
@@ -106,9 +114,11 @@ impl Subscription {
             |_: &&Successor| self.snapshot.is_none() && self.epoch >= self.core.applier.snapshot().catalog.epoch;
         let Some(next) = self.core.successor.get().filter(is_due) else { return Ok(()) };
         let name = &self.feed.outlet.name;
-        let is_shown =
-            self.scope.tenant.as_ref().is_none_or(|tenant| next.core.pipeline.tables_of(tenant).contains(name));
-        let feed = self.feed.next.get().filter(|_| is_shown).ok_or_else(|| {
+        let is_shown = |feed: &&Arc<Recorded>| {
+            let (pipeline, table) = (&next.core.pipeline, feed.outlet.table);
+            self.scope.tenant.as_ref().is_none_or(|of| pipeline.has_tenant(table, of) && pipeline.can_follow(table, of))
+        };
+        let feed = self.feed.next.get().filter(is_shown).ok_or_else(|| {
             Error::Refused(format!(
                 "`{name}` was changed or dropped with the pipeline after epoch {}: start again with a snapshot \
                  (--snapshot, or ?snapshot=true)",
@@ -146,10 +156,10 @@ impl Subscription {
     /// After an error the subscription is of no more use.
     pub fn read(&mut self, until: u64, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
         let Some(tenant) = self.scope.tenant.clone() else { return self.read_all(until, visit) };
-        let mut own_fault = None;
+        let (pipeline, table, mut own_fault) = (Arc::clone(&self.core.pipeline), self.feed.outlet.table, None);
         let read = self.read_all(until, |message| {
             let message = match message {
-                Message::Rows(rows) => Message::Rows(tenant::rows_of(&tenant, &rows)?),
+                Message::Rows(rows) => Message::Rows(tenant::rows_of(&pipeline, table, &tenant, &rows)?),
                 marker => marker,
             };
             visit(message).inspect_err(|error| own_fault = Some(error.clone()))

@@ -7,7 +7,7 @@ use datafusion::scalar::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 use super::setting::{Checked, Setting};
-use super::{Followed, Pipeline};
+use super::{Followed, Input, Pipeline, RollupSource};
 
 const HASH_PREFIX: &str = "sha256:";
 const TENANT_LIMITS: Limits =
@@ -122,7 +122,7 @@ impl Tenant {
         }
     }
 
-    fn column_in(&self, schema: &Schema) -> Option<(usize, ScalarValue)> {
+    pub(crate) fn column_in(&self, schema: &Schema) -> Option<(usize, ScalarValue)> {
         schema.fields().iter().enumerate().find_map(|(column, field)| Some((column, self.value_in(field)?)))
     }
 }
@@ -145,6 +145,48 @@ impl Pipeline {
         grouped.find_map(|(column, field)| Some((column, tenant.value_in(field)?)))
     }
 
+    /// The position of the tenant's column in a session's root, if a follower of this stream can have another value
+    /// there than its own.
+    pub(crate) fn rival_column(&self, session: usize, stream: usize, tenant: &Tenant) -> Option<usize> {
+        let root = &self.sessions[session].members[0];
+        self.tenant_in_stream(stream, tenant).filter(|_| stream != root.stream)?;
+        Some(self.tenant_in_stream(root.stream, tenant)?.0).filter(|column| !root.key.contains(column))
+    }
+
+    /// Whether a rollup adds values of roots to the groups of followers that may be another tenant's. No read can
+    /// take those apart again.
+    pub(crate) fn mixes_tenants(&self, rollup: usize, tenant: &Tenant) -> bool {
+        let RollupSource::Events(session) = self.rollups[rollup].source else { return false };
+        self.rollups[rollup].feeds.iter().any(|feed| {
+            let own = self.tenant_in_stream(feed.stream, tenant).map(|(column, _)| Input::Own(column));
+            self.rival_column(session, feed.stream, tenant).is_some()
+                && own.is_some_and(|own| feed.inputs.contains(&own))
+                && feed.inputs.iter().any(|input| !matches!(input, Input::Own(_)))
+        })
+    }
+
+    /// Whether the tenant's rows of a table can be told from the whole table's. Otherwise they must be computed for
+    /// it, which queries do and feeds do not.
+    pub(crate) fn can_follow(&self, table: Followed, tenant: &Tenant) -> bool {
+        match table {
+            Followed::Stream(_) | Followed::Events(_) => true,
+            Followed::Sessions(number) => {
+                let mut members = self.sessions[number].members.iter();
+                members.all(|member| self.rival_column(number, member.stream, tenant).is_none())
+            }
+            Followed::Rollup(number) => {
+                let (rollup, owner) = (&self.rollups[number], self.tenant_in_rollup(number, tenant));
+                let key = owner.and_then(|(column, _)| rollup.key_of_column[column]);
+                let (Some(joins), Some(key)) = (&rollup.joins, key) else { return true };
+                joins.look_ups.iter().filter(|look_up| !look_up.columns.is_empty()).all(|look_up| {
+                    let (declared, own) =
+                        (&self.dimensions[look_up.dimension], self.tenant_in_dimension(look_up.dimension, tenant));
+                    own.is_none_or(|(column, _)| joins.groups_by(key, look_up, column, declared.key()))
+                })
+            }
+        }
+    }
+
     /// Whether the table exists for the tenant.
     pub(crate) fn has_tenant(&self, table: Followed, tenant: &Tenant) -> bool {
         let declares = |stream| self.tenant_in_stream(stream, tenant).is_some();
@@ -152,7 +194,9 @@ impl Pipeline {
             Followed::Stream(stream) => declares(stream),
             Followed::Events(session) => self.sessions[session].members.iter().any(|member| declares(member.stream)),
             Followed::Sessions(session) => declares(self.sessions[session].members[0].stream),
-            Followed::Rollup(rollup) => self.tenant_in_rollup(rollup, tenant).is_some(),
+            Followed::Rollup(rollup) => {
+                self.tenant_in_rollup(rollup, tenant).is_some() && !self.mixes_tenants(rollup, tenant)
+            }
         }
     }
 

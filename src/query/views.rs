@@ -72,9 +72,7 @@ pub fn events(catalog: &Catalog, session: usize) -> Result<LogicalPlan> {
 }
 
 pub fn sessions(catalog: &Catalog, session: usize) -> Result<LogicalPlan> {
-    let source =
-        catalog.source.restricted().map_or_else(|| catalog.source.clone(), |source| Arc::new(source.by_root()));
-    let members = Member::all(&Catalog { source, ..*catalog }, session);
+    let members = Member::all(catalog, session);
     let root = &members[0];
     let mut rows = root.scan()?;
     let mut columns = vec![root.column(ScanColumn::Own(root.stream.time))?.alias("session_time")];

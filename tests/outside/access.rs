@@ -71,7 +71,8 @@ from = "visits"
 files = { to = "routed" }
 "#;
 
-const SHOWN: [&str; 7] = ["visits", "refunds", "trip_events", "trip_sessions", "shop_daily", "by_page", "by_title"];
+/// The tables that are, for the first shop, their rows with its value.
+const SHOWN: [&str; 6] = ["visits", "refunds", "trip_events", "shop_daily", "by_page", "by_title"];
 
 /// A server that needs tokens.
 struct Guarded {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::SchemaRef;
+use datafusion::scalar::ScalarValue;
 
 use crate::pipeline::Dimension;
+use crate::query::tenant::others;
 use crate::store::{Catalog, Files, Indexed};
 use crate::{Result, codec};
 
@@ -19,12 +21,18 @@ pub struct Current {
     key: Vec<usize>,
     /// Oldest first, each with whether it has each declared column.
     layers: Vec<(Arc<Indexed>, Vec<bool>)>,
+    /// A column, and the value that a row must have there to give attributes.
+    pub owner: Option<(usize, ScalarValue)>,
 }
 
 impl Current {
     pub fn open(files: &Arc<Files>, declared: &Dimension, catalog: &Catalog) -> Result<Self> {
-        let mut current =
-            Self { schema: Arc::clone(declared.schema()), key: declared.key().to_vec(), layers: Vec::new() };
+        let mut current = Self {
+            schema: Arc::clone(declared.schema()),
+            key: declared.key().to_vec(),
+            layers: Vec::new(),
+            owner: None,
+        };
         let Some(stored) = catalog.dimensions.get(declared.name()) else { return Ok(current) };
         for layer in &stored.layers {
             let rows = layer.load(files, &stored.state.key)?;
@@ -119,6 +127,11 @@ impl Current {
 
     /// These columns for each row of `keys`, as a left join gives them.
     pub fn attributes(&self, keys: &[ArrayRef], columns: &[usize]) -> Result<Vec<ArrayRef>> {
-        self.columns(columns, codec::Rows::of(keys)?.iter().map(|key| self.find(key)))
+        let mut places: Vec<_> = codec::Rows::of(keys)?.iter().map(|key| self.find(key)).collect();
+        if let Some((column, value)) = &self.owner {
+            let owners = self.columns(&[*column], places.iter().copied())?.remove(0);
+            others(&owners, value)?.values().set_indices().for_each(|row| places[row] = None);
+        }
+        self.columns(columns, places.into_iter())
     }
 }

@@ -40,6 +40,13 @@ pub struct Keyed {
 }
 
 impl Joins {
+    /// Whether a grouping expression is made of one column of a looked-up row, or of what that column is joined to.
+    pub fn groups_by(&self, key: usize, look_up: &LookUp, column: usize, dimension_key: &[usize]) -> bool {
+        let read = self.keys[key].columns();
+        let joined_to = dimension_key.iter().position(|&part| part == column).map(|part| look_up.keys[part].columns());
+        read == [look_up.start + column] || joined_to == Some(read)
+    }
+
     /// `attributes` gives the columns that a look-up reads, for some keys. A group on which an expression fails is
     /// not kept, and the first cause is returned.
     pub fn apply(

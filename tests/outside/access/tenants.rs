@@ -7,7 +7,8 @@ use serde_json::{Value as Json, json};
 use trueup_harness::launcher::{Client, files_under};
 
 use super::{Guarded, MARK, SHOWN};
-use crate::support::{Must, TWO_PROCESSES, assert_mentions, failure};
+use crate::shop::at;
+use crate::support::{Must, TWO_PROCESSES, assert_mentions, failure, lines};
 
 const HIDDEN: [&str; 7] = [
     "orders",
@@ -57,6 +58,54 @@ fn each_table_is_its_rows_with_the_tenants_value() {
     let page = guarded.client("page --tenant page=4");
     assert_eq!(page.sql("select page, count(*) from trip_events group by 1").must().rows, [[json!("4"), json!(8)]]);
     assert_eq!(failure(page.sql("select * from shop_daily")).0, 404);
+}
+
+#[test]
+fn another_tenants_root_follower_or_attribute_does_not_exist() {
+    let more = r#"
+        [rollup.refunds_by_page]
+        sql = "select shop, page, count(*) as events from trip_events group by all"
+        [rollup.titles]
+        sql = "select v.shop, title, count(*) as visits from visits v left join pages p on v.page = p.page group by all"
+        [feed.trip_events]
+    "#;
+    let guarded = Guarded::serve(more, &[]);
+    let shop = guarded.client("one --tenant shop=1");
+    let before = shop.sql("select 1").must().epoch;
+    // On a visit of the second shop, and on one of none.
+    let refund = |visit| json!({ "ts": at(10, "14:00"), "visit": visit, "shop": 1, "note": "stray" });
+    let visit = |visit, shop| json!({ "ts": at(10, "10:00"), "visit": visit, "shop": shop, "page": MARK });
+    guarded.admin.post_lines("visits", lines(&[visit("x", json!(2)), visit("y", Json::Null)])).must();
+    let latest = guarded.admin.post_lines("refunds", lines(&[refund("x"), refund("y")])).must().epoch;
+
+    let rows = |client: &Client, sql: &str| json!(client.sql(sql).must().rows);
+    let strays = "select visit, page, visits_shop, nth, session_time is null from trip_events where note = 'stray'";
+    let strays = format!("{strays} order by 1");
+    assert_eq!(rows(&guarded.admin, &strays), json!([["x", MARK, 2, 1, false], ["y", MARK, null, 1, false]]));
+    assert_eq!(rows(&shop, &strays), json!([["x", null, null, null, true], ["y", null, null, null, true]]));
+    for (filter, count) in [(&*format!("page = '{MARK}'"), 0), ("visits_shop = 2", 0), ("page is null", 2)] {
+        assert_eq!(rows(&shop, &format!("select count(*) from trip_events where {filter}")), json!([[count]]));
+    }
+    let feed = format!("/v1/feeds/trip_events?from={before}&until={latest}");
+    for path in ["/v1/sessions/trip?visit=x", &feed, &format!("/v1/feeds/trip_events?snapshot=true&until={latest}")] {
+        assert_mentions(&guarded.admin.get(path).must(), &["stray", MARK]);
+        let own = shop.get(path).must();
+        assert!(own.contains("stray") && !own.contains(MARK), "{own}");
+    }
+    assert_eq!(failure(shop.sql("select * from refunds_by_page where shop = 1")).0, 404);
+
+    // The second shop has the first refund on this visit.
+    let tally = "select orders, refunds, date_part('hour', refunds_first) = 13 from trip_sessions where visit = '10-0'";
+    assert_eq!([rows(&guarded.admin, tally), rows(&shop, tally)], [json!([[2, 2, false]]), json!([[2, 1, true]])]);
+    assert_mentions(&guarded.admin.get("/v1/sessions/trip?visit=10-0").must(), &["12:30"]);
+    assert!(!shop.get("/v1/sessions/trip?visit=10-0").must().contains("12:30"));
+
+    let titles = "select title, visits from titles where shop = 1 order by 1 nulls last";
+    assert_eq!(rows(&guarded.admin, titles), json!([["0", 1], [MARK, 1], [null, 1]]));
+    assert_eq!(rows(&shop, titles), json!([["0", 1], [null, 2]]));
+    for table in ["trip_sessions", "titles"] {
+        assert_eq!(failure(shop.get(&format!("/v1/feeds/{table}?snapshot=true&until=0"))).0, 403);
+    }
 }
 
 #[test]
@@ -127,7 +176,7 @@ fn a_report_is_the_one_that_a_filter_on_the_tenant_gives() {
         json!({ "model": "shop_daily", "metrics": ["cents"], "from": "2025-01-11", "to": "2025-01-11", "compare": "previous" }),
         json!({ "model": "by_page", "dimensions": ["page"], "metrics": ["visits"] }),
         json!({ "model": "trip_events", "dimensions": ["stream"], "metrics": ["distinct(note)", "max(page)"] }),
-        json!({ "model": "trip_sessions", "details": true, "order": ["visit"] }),
+        json!({ "model": "trip_sessions", "dimensions": ["visit"], "metrics": ["max(orders)"] }),
     ] {
         let own = ask(&shop, &request).must();
         assert!(own["rows"][0].is_array() && own != ask(&guarded.admin, &request).must(), "{request}");
