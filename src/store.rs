@@ -13,6 +13,7 @@ pub mod ids;
 pub mod ipc;
 mod job;
 mod journal;
+mod keys;
 mod lease;
 mod log;
 #[cfg(test)]
@@ -33,16 +34,17 @@ pub use file::{Files, StoredFile};
 pub use ids::Ids;
 pub use job::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};
 pub use journal::{Addition, Delivered, Entry, Frame, Frames, Histories, History, Journal};
+pub use keys::Keys;
 pub use lease::{HeldLease, Lease};
 pub use log::Log;
 pub use objects::Objects;
 pub use parquet::{ParquetFile, write_parquet};
-pub use receipts::{Counts, Receipt, Receipts};
+pub use receipts::{Counts, Receipt, Receipts, Unended};
 pub use report::{Corrected, Period, Progress, Question, Reason, ReportAction, ReportBook, ReportJob, Run, StoredRows};
 pub use segment::{Body, Bound, Rows, Segment, batch_bytes, fingerprints};
 pub use taken::Taken;
 pub use token::{Role, Token};
-pub use trail::{CHECKPOINTS, Checkpoint, RunRef, Trail};
+pub use trail::{CHECKPOINTS, Checkpoint, KeyFile, RunRef, Trail};
 
 /// The version of the store's format. A store of a later one is refused.
 pub const FORMAT: u32 = 1;

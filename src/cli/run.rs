@@ -56,7 +56,7 @@ pub(super) struct Arguments {
     /// Holds what can be rebuilt [default: DATA/cache, or trueup-cache for a bucket].
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
-    /// Accept a pipeline that differs from the store's in a way that destroys data.
+    /// Accept a pipeline that destroys stored data, and a clock that is far ahead of the store's.
     #[arg(long)]
     force: bool,
     /// A folder or s3:// prefix that `correct --from` may read.

@@ -28,8 +28,10 @@ pub struct Cutter<R> {
     pub last_byte: u8,
     /// The buffer starts within an over-long line.
     overlong: bool,
-    /// The line within which the longest known prefix ends, if it does.
-    pub torn_line: Option<u64>,
+    /// A piece has been cut where the text ends. Had there been more, it and those after it might have been others.
+    pub is_unended: bool,
+    /// The known prefixes beyond the one that was passed over. They end within a record.
+    pub torn: Vec<Mark>,
 }
 
 pub struct Piece {
@@ -52,7 +54,8 @@ impl<R: Read> Cutter<R> {
             lines: 0,
             last_byte: 0,
             overlong: false,
-            torn_line: None,
+            is_unended: false,
+            torn: Vec::new(),
         }
     }
 
@@ -123,7 +126,7 @@ impl<R: Read> Cutter<R> {
         if len == 0 {
             // A long record, or the last, which may be half written: either is a piece of its own.
             let Some(record) = self.record_at(0)? else { return self.start_overlong().map(Some) };
-            len = record.next;
+            (len, self.is_unended) = (record.next, self.ended);
         } else if is_crowded(framing, &text[..len]) {
             len = framing.records(&text[..len]).nth(MAX_BLOCK_RECORDS - 1).map_or(len, |record| record.next);
         }
@@ -159,11 +162,13 @@ impl<R: Read> Cutter<R> {
             let Some(unprobed) = self.peek(len)?.get(probed..len) else { break };
             probe.update(unprobed);
             probed = len;
-            if probe.digest128() == mark.hash
-                && let Some(passed) = self.pass_records(len)?
-            {
-                records += passed;
-                probed = 0;
+            if probe.digest128() != mark.hash {
+                continue;
+            }
+            self.torn.push(mark);
+            if let Some(passed) = self.pass_records(len)? {
+                (records, probed) = (records + passed, 0);
+                self.torn.clear();
             }
         }
         Ok(records)
@@ -178,8 +183,6 @@ impl<R: Read> Cutter<R> {
                 (at, overlong) = end.map_or((len, true), |end| (at + end + 1, false));
             } else if let Some(record) = self.record_at(at)? {
                 if record.span.start < len && len < record.span.end {
-                    self.torn_line =
-                        Some(self.lines + 1 + memchr_iter(b'\n', &self.buffer.bytes()[..at]).count() as u64);
                     return Ok(None);
                 }
                 records += u64::from(record.span.end <= len && !record.is_blank(self.buffer.bytes()));
@@ -188,7 +191,7 @@ impl<R: Read> Cutter<R> {
                 (records, overlong) = (records + 1, true);
             }
         }
-        (self.overlong, self.torn_line) = (overlong, None);
+        self.overlong = overlong;
         self.skip(len);
         Ok(Some(records))
     }

@@ -104,14 +104,12 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// A sentence if what is known ends within a line of cells. Unlike half an object, half of one can be a row.
-    pub fn torn_line(&self) -> Option<String> {
-        let Source::Text { cutter, syntax: Syntax::Table(_) } = &self.source else { return None };
-        Some(format!(
-            "{}:{} was half written when the file was last loaded. Unless that half was rejected, it counts as a row \
-             too: `trueup correct` its day from the whole file",
-            self.layout.origin.name, cutter.torn_line?
-        ))
+    /// The known prefixes that turned out to end within a record. What their last blocks gave is read again.
+    pub fn torn(&self) -> &[Mark] {
+        match &self.source {
+            Source::Text { cutter, .. } => &cutter.torn,
+            Source::Parquet(_) => &[],
+        }
     }
 
     /// About 4 MiB of text or 16,384 Parquet rows. A last line without a line ending is a block of its own.
@@ -130,7 +128,8 @@ impl<R: Read> Reader<R> {
                 None => return Ok(None),
             },
         };
-        Ok(Some(Block { layout: Arc::clone(layout), mark, content }))
+        let is_unended = matches!(&self.source, Source::Text { cutter, .. } if cutter.is_unended);
+        Ok(Some(Block { layout: Arc::clone(layout), mark, is_unended, content }))
     }
 }
 
@@ -254,6 +253,8 @@ fn too_long() -> String {
 pub struct Block {
     layout: Arc<Layout>,
     mark: Mark,
+    /// It may be [torn](Reader::torn), if the input is a file that is still being written.
+    pub is_unended: bool,
     content: Content,
 }
 

@@ -14,15 +14,13 @@ use super::ledger::{Backlog, Book};
 use super::write::Turn;
 use crate::Result;
 use crate::cluster::Command;
-use crate::store::{Action, CHECKPOINTS, Catalog, Checkpoint, Receipt, StoredFile};
+use crate::store::{Action, CHECKPOINTS, Catalog, Checkpoint, Receipt};
 
 /// A checkpoint is due after so much. These bound the time that a restart takes.
 const MOST_ROWS: u64 = 8_000_000;
 const MOST_COMMITS: u64 = 4096;
 const MOST_TAILS: u64 = 4096;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// Receipts are written a checkpoint's worth at a time, and all together when they are in this many files.
-const MOST_RECEIPT_FILES: usize = 64;
 const TICK: Duration = Duration::from_millis(250);
 const LOOK_FOR_SUCCESSOR_EVERY: Duration = Duration::from_millis(500);
 const TIDY_EVERY: Duration = Duration::from_secs(10);
@@ -181,7 +179,8 @@ impl Core {
         let mut checkpoint = Checkpoint { seed: self.seed, catalog: catalog.clone(), ..Checkpoint::default() };
         let merges = self.compact(catalog)?;
         merges.iter().for_each(|merge| merge.apply(&mut checkpoint.catalog));
-        checkpoint.receipts = self.write_receipts(&last.receipts, receipts)?;
+        checkpoint.receipts = self.write_file_receipts(&last.receipts, receipts)?;
+        checkpoint.keys = self.write_keys(&last.keys, receipts)?;
 
         let (persisted, arrangements) = (self.cluster.persisted()?, self.layout.plan.arrangements());
         let mut unwritten = Vec::new();
@@ -205,17 +204,5 @@ impl Core {
         // The checkpoint stands even if the cluster fails now, and that failure is reported where it is met.
         _ = visible.wait();
         Ok((checkpoint, persisted.in_use.into_iter().collect()))
-    }
-
-    fn write_receipts(&self, earlier: &[Arc<StoredFile>], recent: &[Receipt]) -> Result<Vec<Arc<StoredFile>>> {
-        if recent.is_empty() {
-            return Ok(earlier.to_vec());
-        }
-        if earlier.len() < MOST_RECEIPT_FILES {
-            return Ok([earlier, &[self.files.write_json("receipts", &recent)?]].concat());
-        }
-        // These may include receipts from after the cut, which are durable, and harmless to meet twice.
-        let all = self.ledger.receipts.lock().all();
-        Ok(vec![self.files.write_json("receipts", &all)?])
     }
 }

@@ -12,7 +12,7 @@ use super::applier::closed;
 use super::changes::Change;
 use super::core::Core;
 use super::snapshot::{Reading, Snapshot};
-use super::{definition, feed_rows};
+use super::{clock, definition, feed_rows};
 use crate::pipeline::{Followed, Outlet, Pipeline};
 use crate::store::{Addition, Catalog, Delivered, Entry, Frame, Frames, Histories, History, Journal};
 use crate::{Error, Result};
@@ -259,7 +259,7 @@ impl Core {
 
     /// Forgets the changes that are past their retention.
     pub fn expire_changes(&self) -> Result<()> {
-        let now = chrono::Utc::now().timestamp_micros();
+        let now = clock::now(&self.applier.snapshot().catalog);
         let due = |feeds: Vec<Arc<Recorded>>| -> Vec<_> {
             feeds.into_iter().filter_map(|feed| Some((feed.expired(now)?, feed))).collect()
         };

@@ -4,6 +4,7 @@
 //! sync serves as many writes as came during the last.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use trueup_dataflows::Weight;
@@ -51,10 +52,18 @@ pub struct Appended {
     pub visible: Visible,
 }
 
+/// What is committed with a write's rows.
+#[derive(Default)]
+pub struct Others {
+    pub actions: Vec<Action>,
+    /// The rows that those take out of the dataflow.
+    pub feeds: Vec<Feed>,
+}
+
 struct Waiting {
     pieces: Vec<Piece>,
     receipt: Option<Receipt>,
-    others: Vec<Action>,
+    others: Others,
     outcome: Arc<OnceLock<Result<Appended>>>,
 }
 
@@ -74,6 +83,8 @@ pub struct Book {
     pub backlog: Backlog,
     /// The receipts that no checkpoint holds yet.
     pub recent: Vec<Receipt>,
+    /// Running time since then is not in the catalog's clock yet.
+    pub clock_set: Instant,
     pub applier: Arc<Applier>,
     pub failure: Arc<Failure>,
     pub closed: bool,
@@ -94,7 +105,7 @@ impl Ledger {
     }
 
     /// Commits pieces, their receipt and other actions together.
-    pub fn append(&self, pieces: Vec<Piece>, receipt: Option<Receipt>, others: Vec<Action>) -> Result<Appended> {
+    pub fn append(&self, pieces: Vec<Piece>, receipt: Option<Receipt>, others: Others) -> Result<Appended> {
         let outcome = Arc::new(OnceLock::new());
         self.waiting.lock().push(Waiting { pieces, receipt, others, outcome: Arc::clone(&outcome) });
         let mut book = self.book.lock();
@@ -146,7 +157,8 @@ impl Book {
             if let Some(Receipt::Key { counts, .. }) = &mut receipt {
                 counts.shadowed = shadowed;
             }
-            actions.extend(others);
+            actions.extend(others.actions);
+            feeds.extend(others.feeds);
             receipts.extend(receipt);
             outcomes.push((outcome, shadowed));
         }

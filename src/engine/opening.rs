@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -15,14 +16,14 @@ use super::ledger::{Backlog, Book, Ledger};
 use super::options::{Options, Role};
 use super::replica::Replica;
 use super::write::Turn;
-use super::{definition, migration};
+use super::{clock, definition, migration};
 use crate::cluster::{Cluster, Failure, Hosts, Layout, Setup};
 use crate::decode::stored_schema;
 use crate::parallel::Claims;
 use crate::pipeline::Pipeline;
 use crate::query::QueryLog;
 use crate::sql::Zone;
-use crate::store::{Action, Catalog, Checkpoint, Files, Journal, Log, Objects, Receipts, Trail};
+use crate::store::{Action, Catalog, Checkpoint, Files, Journal, Keys, Log, Objects, Receipts, Trail};
 use crate::{Error, Result};
 
 /// A writer that is still at work may win the next commit this many times before the newcomer gives up.
@@ -62,13 +63,17 @@ fn lead(objects: Objects, role: &Role, writer: u64, force: bool) -> Result<Opene
         if let Role::Lead(file) = role {
             migration::check_file(&layout, file, &catalog, force)?;
         }
-        let define = Action::Define(Arc::new(definition::define(&layout, &catalog)));
-        catalog.apply(&define);
-        match log.commit(vec![define], None) {
+        let mut actions = vec![Action::Define(Arc::new(definition::define(&layout, &catalog)))];
+        if catalog.clock.is_none() || force && matches!(role, Role::Lead(_)) {
+            actions.push(Action::Clock(chrono::Utc::now().timestamp_micros()));
+        }
+        actions.iter().for_each(|action| catalog.apply(action));
+        match log.commit(actions, None) {
             Err(Error::Fenced(_)) if attempts < MOST_TAKE_OVERS && trail.advance().unwrap_or(false) => attempts += 1,
             committed => break (log, layout, Catalog { epoch: committed??, ..catalog }),
         }
     };
+    clock::warn_if_doubted(&catalog);
     let (journal, histories) = Journal::open(&files)?;
     let recorded = trail.catalog_at(journal.epoch());
     trail.files().chain(recorded.files()).for_each(|file| files.adopt(file));
@@ -91,7 +96,8 @@ pub fn open(role: &Role, writer: u64, options: &Options, budget: Budget, runtime
     let replica = matches!(role, Role::Follow).then(|| Replica::announce(&objects, &cache)).transpose()?;
     let Opened { files, trail, log, layout, catalog, feeds, recorded } =
         if replica.is_some() { follow(objects)? } else { lead(objects, role, writer, options.force)? };
-    let (receipts, recent) = if replica.is_some() { Default::default() } else { trail.receipts()? };
+    let (receipts, recent) =
+        if replica.is_some() { Default::default() } else { trail.receipts(Keys::within(budget.memory))? };
 
     let site = Site {
         budget,
@@ -161,6 +167,7 @@ impl Site {
             staging: Vec::new(),
             backlog: Backlog { commits: catalog.epoch - checkpoint.catalog.epoch, ..Backlog::default() },
             recent: Vec::new(),
+            clock_set: Instant::now(),
             applier: Arc::clone(&applier),
             failure: Arc::clone(&failure),
             closed: false,

@@ -29,7 +29,7 @@ pub struct Options {
     pub workers: Option<usize>,
     /// Each process's budget in bytes; by default half the machine's or container's memory, shared out.
     pub memory: Option<u64>,
-    /// Accepts a pipeline that differs from the store's in a way that destroys data.
+    /// Accepts a pipeline that destroys stored data, and a clock that is far ahead of the store's.
     pub force: bool,
 }
 

@@ -71,6 +71,10 @@ impl Heap {
         Self { bytes: batch_bytes(&batch), batches: vec![batch], checksum }
     }
 
+    pub fn rows(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.num_rows() as u64).sum()
+    }
+
     pub fn absorb(&mut self, other: Self) {
         self.batches.extend(other.batches);
         self.checksum = self.checksum.wrapping_add(other.checksum);
@@ -187,8 +191,7 @@ impl Core {
     /// Gives rows their ids, and writes their file unless they are few and `may_ride` in the commit record.
     pub fn piece(&self, stream: usize, shelf: Shelf, day: i32, heap: Heap, may_ride: bool) -> Result<Piece> {
         let (table, schema) = (shelf.table(self.stream_name(stream)), self.shelf_schema(stream, shelf));
-        let Heap { mut batches, checksum, bytes } = heap;
-        let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        let (rows, Heap { mut batches, checksum, bytes }) = (heap.rows(), heap);
         let next_id = self.next_ids.get(&table).ok_or_else(|| Error::Internal(format!("there is no table {table}")))?;
         let (first, mut ids) = (next_id.fetch_add(rows, Relaxed), Ids::new());
         ids.insert_range(first..first + rows);

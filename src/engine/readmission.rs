@@ -37,7 +37,7 @@ impl Engine {
         let (columns, mut admitted, mut remaining) = ([schema.index_of("origin")?, schema.index_of("bytes")?], 0, 0);
         for (number, day) in snapshot.catalog.tables.get(&table).into_iter().flat_map(|table| table.shown()) {
             for segment in day.segments() {
-                for rows in segment.read(&core.files, &schema, &columns, &(&segment.ids - &day.admitted), &[])? {
+                for rows in segment.read(&core.files, &schema, &columns, &(&segment.ids - &day.removed), &[])? {
                     let (Rows { ids, batch }, mut passed, mut group) = (rows?, Ids::new(), Group::default());
                     let (origins, records) = (batch.column(0).as_string::<i32>(), batch.column(1).as_binary::<i32>());
                     for (row, id) in ids.into_iter().enumerate() {
@@ -59,8 +59,12 @@ impl Engine {
                     if !passed.is_empty() {
                         writer.reserve();
                     }
-                    let leave =
-                        (!passed.is_empty()).then(|| Action::Admit { table: table.clone(), day: number, ids: passed });
+                    let leave = (!passed.is_empty()).then(|| Action::Remove {
+                        table: table.clone(),
+                        day: number,
+                        ids: passed,
+                        checksum: 0,
+                    });
                     writer.gather(group, leave.into_iter().collect())?;
                 }
             }

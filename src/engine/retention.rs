@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use trueup_dataflows::{Arrangement, keys};
 
 use super::checkpoint::LastCheckpoint;
+use super::clock;
 use super::core::{Core, everywhere};
 use super::pieces::Shelf;
 use super::snapshot::Reading;
@@ -68,9 +69,11 @@ pub fn expiry(core: &Core, catalog: &Catalog) -> Result<Expiry> {
     Ok(Expiry { horizons, gone: gone.collect(), lines: lines.collect::<Result<_>>()? })
 }
 
-/// The actions that bring every line up to the clock. Lines never move back.
+/// The actions that bring every line up to the clock. Once a stream has taken a row, lines never move back.
 pub fn due_lines(pipeline: &Pipeline, catalog: &Catalog) -> Vec<Action> {
-    let (now, zone) = (chrono::Utc::now().timestamp_micros(), Zone::new(pipeline.timezone));
+    let (now, zone) = (clock::now(catalog), Zone::new(pipeline.timezone));
+    let is_fresh = clock::is_fresh(pipeline, catalog);
+    let moves = |from: Option<i32>, to: Option<i32>| to > from || is_fresh && to.is_some() && to != from;
     let line = |retention: Option<i64>| retention.map(|length| zone.day(now.saturating_sub(length)));
     let mut actions = Vec::new();
     for (number, stream) in pipeline.streams.iter().enumerate() {
@@ -85,7 +88,7 @@ pub fn due_lines(pipeline: &Pipeline, catalog: &Catalog) -> Vec<Action> {
             actions.extend(
                 line(stream.retention)
                     .max(needed)
-                    .filter(|&day| Some(day) > current)
+                    .filter(|&day| moves(current, Some(day)))
                     .map(|day| Action::Line { table, day }),
             );
         }
@@ -93,7 +96,7 @@ pub fn due_lines(pipeline: &Pipeline, catalog: &Catalog) -> Vec<Action> {
     let mut definition = None;
     for rollup in &pipeline.rollups {
         let due = line(rollup.retention);
-        if catalog.definition.rollups.get(&rollup.name).is_some_and(|state| due > state.line) {
+        if catalog.definition.rollups.get(&rollup.name).is_some_and(|state| moves(state.line, due)) {
             let definition = definition.get_or_insert_with(|| Definition::clone(&catalog.definition));
             definition.rollups.entry(rollup.name.clone()).and_modify(|state| state.line = due);
         }
@@ -106,6 +109,7 @@ impl Core {
     pub fn advance_lines(&self) -> Result<()> {
         let visible = {
             let mut book = self.ledger.lock();
+            book.advance_clock(&self.pipeline)?;
             let actions = due_lines(&self.pipeline, &book.catalog);
             if actions.is_empty() {
                 return Ok(());

@@ -132,7 +132,7 @@ impl Source for Reading {
     fn days(&self, stream: usize, days: RangeInclusive<i32>) -> Vec<(i32, bool)> {
         let table = self.snapshot.catalog.tables.get(self.core.stream_name(stream));
         let shown = table.into_iter().flat_map(|table| table.shown()).filter(|(number, _)| days.contains(number));
-        let known = shown.filter(|(_, day)| day.copy().is_some() || !day.live.is_empty());
+        let known = shown.filter(|(_, day)| day.copy().is_some() || day.live_rows() > 0);
         known.map(|(number, day)| (number, day.copy().is_some())).collect()
     }
 

@@ -141,7 +141,7 @@ impl Reading {
     fn segments(&self, stream: &str, shelf: Shelf) -> impl Iterator<Item = (Arc<Segment>, Ids)> + use<'_> {
         let table = self.snapshot.catalog.tables.get(&shelf.table(stream));
         let days = table.into_iter().flat_map(|table| table.shown());
-        days.flat_map(|(_, day)| day.segments().map(|segment| (Arc::clone(segment), &segment.ids - &day.admitted)))
+        days.flat_map(|(_, day)| day.segments().map(|segment| (Arc::clone(segment), &segment.ids - &day.removed)))
     }
 
     fn rejected(&self, columns: Vec<usize>) -> Batches {
@@ -158,7 +158,7 @@ impl Reading {
         let mut rows = Vec::new();
         for stream in &self.core.pipeline.streams {
             let days = self.snapshot.catalog.tables.get(&stream.name).into_iter().flat_map(|table| table.shown());
-            for (number, day) in days.filter(|(_, day)| day.copy().is_some() || !day.live.is_empty()) {
+            for (number, day) in days.filter(|(_, day)| day.copy().is_some() || day.live_rows() > 0) {
                 let ids = if with_repeats { day.ids() } else { Default::default() };
                 rows.push(vec![
                     stream.name.as_str().into(),

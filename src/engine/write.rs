@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::core::Core;
-use super::ledger::Appended;
+use super::ledger::{Appended, Others};
 use super::migration::Successor;
 use super::pieces::Group;
+use super::unended::with_ids;
 use crate::decode::{Block, Mark, Origin, Reader};
 use crate::metrics::METRICS;
 use crate::parallel::{Claim, Ordered};
-use crate::store::{Action, Counts, Receipt};
+use crate::store::{Action, Counts, Receipt, Unended};
 use crate::{Error, Result};
 
 /// An input that trickles in is committed at least this often, as blocks of it arrive.
@@ -74,6 +75,7 @@ pub enum Turn {
 struct Sorted {
     group: Group,
     mark: Mark,
+    is_unended: bool,
 }
 
 /// The group that is being gathered, and those that are on their way.
@@ -82,10 +84,13 @@ pub struct Writer {
     stream: usize,
     /// The receipt's name, for a file.
     file: Option<u128>,
+    /// The name under which the rows of an unended line are kept.
+    unended_under: u128,
     group: Group,
     marks: Vec<Mark>,
+    unended: Vec<Unended>,
     /// To be committed with the group.
-    actions: Vec<Action>,
+    others: Others,
     began: Instant,
     /// When the group's first rows came. A source's writer may have idled since it `began`.
     arrived: Option<Instant>,
@@ -103,6 +108,7 @@ impl Core {
     pub fn write(self: &Arc<Self>, stream: usize, origin: Origin, once: &Once, input: impl Read) -> Result<Written> {
         self.failure.check().and_then(|()| self.files.check_writable())?;
         let name: Arc<str> = origin.name.as_str().into();
+        let place = serde_json::json!([origin.name, origin.partition]).to_string();
         let mut reader = Reader::open(&self.pipeline, stream, origin, input, &self.scratch)?;
         let seed = self.seed.wrapping_add(self.times_dropped(stream));
         let hash = |kind: u8, bytes: &[u8]| {
@@ -114,21 +120,32 @@ impl Core {
             Once::Content => (Some(hash(1, &reader.head().to_le_bytes())), None),
         };
         let _turn = file.or(key).map(|receipt| self.turns.claim(Turn::Receipt(receipt)));
-        if let Some((body, counts)) = key.and_then(|key| self.ledger.receipts.lock().key(key)) {
+        if let Some((body, counts)) = key.map_or(Ok(None), |key| self.ledger.receipts.lock().keys.admit(key))? {
             return self.written_before(&mut reader, body, counts);
         }
-        let mut skipped = 0;
+        // A file is known by its first record. While that may still grow, only its name tells it from another.
+        let (named, mut skipped, mut torn) = (hash(2, place.as_bytes()), 0, Vec::new());
         if let Some(file) = file {
-            let known: Vec<_> =
-                self.ledger.receipts.lock().prefixes(file).iter().map(|&(end, hash)| Mark { end, hash }).collect();
-            skipped = reader.skip_known(&known)?;
+            let prefixes;
+            (prefixes, torn) = self.ledger.receipts.lock().of_file(file, named);
+            skipped = reader.skip_known(&Vec::from_iter(prefixes.into_iter().map(|(end, hash)| Mark { end, hash })))?;
+            torn.retain(|rows| reader.torn().iter().any(|mark| (mark.end, mark.hash) == rows.prefix));
         }
 
         let (mut writer, mut decoding) = (Writer::new(self, stream, file), self.ordered());
         let decode = |block: Block| {
             let (core, name) = (Arc::clone(self), Arc::clone(&name));
-            move || Ok(Sorted { mark: block.mark(), group: core.group(stream, &name, block.decode()?)? })
+            let (mark, is_unended) = (block.mark(), block.is_unended);
+            move || Ok(Sorted { mark, is_unended, group: core.group(stream, &name, block.decode()?)? })
         };
+        writer.unended_under = file.filter(|_| skipped > 0).unwrap_or(named);
+        let mut mended = None;
+        if !torn.is_empty()
+            && let Some(block) = reader.next_block()?
+            && writer.take_in_place_of(&torn, decode(block)()?)?
+        {
+            mended = Some(format!("{name} was last loaded with half a line, whose row the whole line has replaced"));
+        }
         let mut last = reader.next_block()?;
         writer.arrived = Some(Instant::now());
         while let Some(next) = if last.is_some() { reader.next_block()? } else { None } {
@@ -144,17 +161,17 @@ impl Core {
         }
         last.map(|sorted| writer.take(sorted)).transpose()?;
         let mut written = Written { skipped, ..writer.finish(key)? };
-        written.notes.extend(reader.torn_line());
+        written.notes.extend(mended);
         Ok(written)
     }
 
     /// The answer to a request whose key has been seen, provided that it is the same request.
-    fn written_before(self: &Arc<Self>, reader: &mut Reader<impl Read>, body: u128, counts: Counts) -> Result<Written> {
+    fn written_before(self: &Arc<Self>, reader: &mut Reader<impl Read>, body: u64, counts: Counts) -> Result<Written> {
         let mut hash = 0;
         while let Some(block) = reader.next_block()? {
             hash = block.mark().hash;
         }
-        if hash != body {
+        if hash as u64 != body {
             let message = "this Idempotency-Key was used for another body; give each request a key of its own";
             return Err(Error::Refused(message.to_owned()));
         }
@@ -179,25 +196,26 @@ impl Core {
         stream: usize,
         group: Group,
         receipt: Option<Receipt>,
-        actions: Vec<Action>,
+        others: Others,
         first: &dyn Fn() -> Result<()>,
     ) -> Result<Appended> {
         // Actions rest on what their source read from this core, so it must start again on the next.
         let successor = {
-            let is_free = actions.is_empty();
+            let is_free = others.actions.is_empty();
             move || self.successor.get().filter(|_| is_free)
         };
         let pass_on = |next: &Successor, first| {
             let (stream, group) = next.convert(stream, &group)?;
-            next.core.commit_group(stream, group, receipt.clone(), Vec::new(), first)
+            next.core.commit_group(stream, group, receipt.clone(), Others::default(), first)
         };
         if let Some(next) = successor() {
             return pass_on(next, first);
         }
         let pieces = group.heaps.iter().map(|(&(shelf, day), heap)| self.piece(stream, shelf, day, heap.clone(), true));
-        let pieces = pieces.collect::<Result<_>>()?;
+        let pieces = pieces.collect::<Result<Vec<_>>>()?;
+        let placed = receipt.clone().map(|receipt| with_ids(receipt, &pieces));
         first()?;
-        let appended = self.make_room_in_log().and_then(|()| self.ledger.append(pieces, receipt.clone(), actions));
+        let appended = self.make_room_in_log().and_then(|()| self.ledger.append(pieces, placed, others));
         appended.or_else(|error| successor().map_or(Err(error), |next| pass_on(next, &|| Ok(()))))
     }
 }
@@ -212,9 +230,11 @@ impl Writer {
             core: Arc::clone(core),
             stream,
             file,
+            unended_under: 0,
             group: Group::default(),
             marks: Vec::new(),
-            actions: Vec::new(),
+            unended: Vec::new(),
+            others: Others::default(),
             began: Instant::now(),
             arrived: None,
             room: None,
@@ -234,12 +254,36 @@ impl Writer {
         }
     }
 
-    fn take(&mut self, Sorted { group, mark }: Sorted) -> Result<()> {
+    fn add(&mut self, Sorted { group, mark, is_unended }: Sorted) {
         self.marks.push(mark);
-        if self.file.is_some() {
-            return self.gather(group, Vec::new());
+        if let Some(file) = self.file {
+            if is_unended {
+                self.unended.extend(self.core.unended_rows(self.stream, self.unended_under, mark, &group, &self.group));
+            } else if !group.heaps.is_empty() {
+                self.unended_under = file;
+            }
         }
         self.group.absorb(group);
+    }
+
+    /// Commits a first block together with the retraction of the rows that half of its first line gave. Says whether
+    /// any was a row of the stream.
+    fn take_in_place_of(&mut self, torn: &[Unended], sorted: Sorted) -> Result<bool> {
+        let is_row = torn.iter().any(|rows| rows.table == self.core.stream_name(self.stream));
+        let _turn = is_row.then(|| self.core.turns.claim(Turn::Staging));
+        self.others = self.core.retraction(self.stream, torn)?;
+        let retracts = is_row && !self.others.actions.is_empty();
+        self.add(sorted);
+        let result = self.hand_over(None)()?;
+        self.count(result);
+        Ok(retracts)
+    }
+
+    fn take(&mut self, sorted: Sorted) -> Result<()> {
+        self.add(sorted);
+        if self.file.is_some() {
+            return self.gather(Group::default(), Vec::new());
+        }
         let (bytes, budget) = (self.group.bytes(), &self.core.budget);
         if bytes > budget.request_bytes {
             return Err(Error::TooLarge(format!(
@@ -255,7 +299,7 @@ impl Writer {
     /// Adds rows that need not be committed with those that follow, and hands the group over if it is due.
     pub fn gather(&mut self, group: Group, actions: Vec<Action>) -> Result<()> {
         self.group.absorb(group);
-        self.actions.extend(actions);
+        self.others.actions.extend(actions);
         let is_due = self.group.bytes() >= self.core.budget.group_bytes || self.began.elapsed() > LONGEST_GATHERING;
         if is_due && self.has_work() {
             let task = self.hand_over(None);
@@ -266,7 +310,7 @@ impl Writer {
     }
 
     fn has_work(&self) -> bool {
-        !self.marks.is_empty() || !self.actions.is_empty() || !self.group.heaps.is_empty()
+        !self.marks.is_empty() || !self.others.actions.is_empty() || !self.group.heaps.is_empty()
     }
 
     fn count(&mut self, (epoch, shadowed): (u64, u64)) {
@@ -277,15 +321,16 @@ impl Writer {
     /// The task that commits the gathered group after the one before it. It gives the epoch and the rows shadowed.
     fn hand_over(&mut self, key: Option<u128>) -> impl FnOnce() -> Result<(u64, u64)> + Send + use<> {
         let (mut group, marks) = (std::mem::take(&mut self.group), std::mem::take(&mut self.marks));
-        let (counts, time) = (group.counts, chrono::Utc::now().timestamp());
+        let (counts, unended) = (group.counts, std::mem::take(&mut self.unended));
         let arrived = self.arrived.take().unwrap_or_else(Instant::now);
         let (reasons, fields) = (std::mem::take(&mut group.reasons), std::mem::take(&mut group.fields));
         self.total.absorb(Group { counts, reasons, fields, ..Group::default() });
         let body = marks.last().map_or(0, |mark| mark.hash);
         let prefixes = marks.iter().map(|mark| (mark.end, mark.hash)).collect();
-        let receipt = self.file.map(|head| Receipt::File { head, prefixes });
-        let receipt = receipt.or(key.map(|key| Receipt::Key { key, body, time, counts }));
-        let actions = std::mem::take(&mut self.actions);
+        let receipt = self.file.map(|head| Receipt::File { head, prefixes, unended });
+        let time = || self.core.ledger.receipts.lock().keys.now();
+        let receipt = receipt.or(key.map(|key| Receipt::Key { key, body, time: time(), counts }));
+        let others = std::mem::take(&mut self.others);
         let (durable, next) = crossbeam_channel::bounded(1);
         let (core, stream, room, previous) =
             (Arc::clone(&self.core), self.stream, self.room.take(), self.previous.replace(next));
@@ -293,8 +338,7 @@ impl Writer {
             let failed =
                 |_| Error::Unavailable("an earlier part of the file was not written; load it again".to_owned());
             let in_order = || previous.as_ref().map_or(Ok(()), |previous| previous.recv().map_err(failed));
-            let Appended { epoch, shadowed, visible } =
-                core.commit_group(stream, group, receipt, actions, &in_order)?;
+            let Appended { epoch, shadowed, visible } = core.commit_group(stream, group, receipt, others, &in_order)?;
             _ = durable.send(());
             visible.wait()?;
             drop(room);

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use hashbrown::{HashMap, HashSet};
 
 use super::attempt::{Attempt, Outcome};
@@ -29,7 +29,9 @@ impl Reports {
         while !self.stopping.is_cancelled() {
             let pipeline = self.engine().pipeline();
             let catalog = self.engine().stored_catalog();
-            let actions = [schedule::plan(&pipeline, &catalog, Utc::now()), outdated(&catalog.reports)].concat();
+            let actions =
+                [schedule::plan(&pipeline, &catalog, Utc::now()), outdated(&catalog.reports, self.engine().now())]
+                    .concat();
             drop((pipeline, catalog));
             let ticked = self.commit(actions).and_then(|()| self.start_attempts(&mut running));
             if let Err(error) = &ticked {
@@ -124,8 +126,8 @@ fn after_fault(job: ReportJob, error: Error) -> ReportJob {
     ReportJob { state: JobState::Queued, retry_at: Some(Utc::now() + pause), error: Some(error), ..job }
 }
 
-fn outdated(book: &ReportBook) -> Vec<ReportAction> {
-    let (now, mut newer) = (Utc::now(), HashMap::<&str, usize>::new());
+fn outdated(book: &ReportBook, now: DateTime<Utc>) -> Vec<ReportAction> {
+    let mut newer = HashMap::<&str, usize>::new();
     let ended = book.jobs.values().rev().filter(|job| job.state.has_ended());
     let outdated = ended.filter(|job| {
         let count = newer.entry(job.owner.as_str()).or_default();

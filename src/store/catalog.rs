@@ -32,6 +32,9 @@ pub struct Catalog {
     /// By the hashes of their secrets. They are not notes, which are copied at every commit of a source.
     pub tokens: Arc<BTreeMap<String, Arc<Token>>>,
     pub reports: Arc<ReportBook>,
+    /// A time that has surely come, in microseconds. Nothing expires by a clock that is far ahead of it.
+    #[serde(default)]
+    pub clock: Option<i64>,
 }
 
 /// The pipeline that the store is run under.
@@ -83,9 +86,12 @@ pub struct Day {
     /// Repeats of rows that are gone. They stay repeats, and the dataflow no longer has them.
     #[serde(with = "super::ids")]
     pub settled: Ids,
-    /// Rejected rows that have since been admitted to their stream.
-    #[serde(default, with = "super::ids")]
-    pub admitted: Ids,
+    /// Rows that are in `live` and no longer count: those of half-written lines, and rejected ones that have since
+    /// been admitted to their stream. A correction's copy may still have them.
+    #[serde(default, alias = "admitted", with = "super::ids")]
+    pub removed: Ids,
+    #[serde(default)]
+    pub removed_checksum: u64,
 }
 
 /// A correction's copy of a day: the rows that it shares with the day before it, and those it added.
@@ -118,12 +124,15 @@ pub enum Action {
         day: i32,
         correction: String,
     },
-    /// Takes rows out of a day of rejected rows.
-    Admit {
+    /// Takes live rows out of a day.
+    #[serde(alias = "admit")]
+    Remove {
         table: String,
         day: i32,
         #[serde(with = "super::ids")]
         ids: Ids,
+        #[serde(default)]
+        checksum: u64,
     },
     Line {
         table: String,
@@ -137,6 +146,7 @@ pub enum Action {
         layer: Option<Arc<Layer>>,
     },
     DropDimension(String),
+    Clock(i64),
     Job(Arc<Job>),
     Receipt(Receipt),
     Report(ReportAction),
@@ -173,7 +183,7 @@ impl Day {
     pub fn ids(&self) -> Ids {
         match self.copy() {
             Some(copy) => copy.ids.clone(),
-            None => self.live.iter().fold(Ids::new(), |ids, segment| ids | &segment.ids),
+            None => self.live.iter().fold(Ids::new(), |ids, segment| ids | &segment.ids) - &self.removed,
         }
     }
 
@@ -183,7 +193,7 @@ impl Day {
     }
 
     pub fn live_rows(&self) -> u64 {
-        self.live.iter().map(|segment| segment.ids.len()).sum()
+        self.live.iter().map(|segment| segment.ids.len()).sum::<u64>() - self.removed.len()
     }
 
     pub fn rows(&self) -> u64 {
@@ -192,7 +202,7 @@ impl Day {
 
     pub fn checksum(&self) -> u64 {
         let live = || self.live.iter().fold(0, |sum: u64, segment| sum.wrapping_add(segment.checksum));
-        self.copy().map_or_else(live, |copy| copy.checksum)
+        self.copy().map_or_else(|| live().wrapping_sub(self.removed_checksum), |copy| copy.checksum)
     }
 
     pub fn withdraw(&mut self, correction: &str) {
@@ -286,12 +296,14 @@ impl Catalog {
                 day.copies.push(Arc::clone(copy));
             }
             Action::Withdraw { table, day, correction } => self.day_mut(table, *day).withdraw(correction),
-            Action::Admit { table, day, .. } if self.day(table, *day).is_none() => {}
-            Action::Admit { table, day, ids } => self.day_mut(table, *day).admitted |= ids,
-            Action::Line { table, day } => {
-                let table = self.table_mut(table);
-                table.line = table.line.max(Some(*day));
+            Action::Remove { table, day, .. } if self.day(table, *day).is_none() => {}
+            Action::Remove { table, day, ids, checksum } => {
+                let day = self.day_mut(table, *day);
+                day.removed |= ids;
+                day.removed_checksum = day.removed_checksum.wrapping_add(*checksum);
             }
+            Action::Line { table, day } => self.table_mut(table).line = Some(*day),
+            Action::Clock(time) => self.clock = Some(*time),
             Action::Dimension { name, state, keep, layer } => {
                 let dimension = Arc::make_mut(Arc::make_mut(&mut self.dimensions).entry(name.clone()).or_default());
                 dimension.state = state.clone();

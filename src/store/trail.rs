@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::commit::{FOLDER, Record, name};
-use super::{Action, Catalog, Files, Receipt, Receipts, StoredFile};
+use super::{Action, Catalog, Files, Keys, Receipt, Receipts, StoredFile};
 use crate::{Error, Result};
 
 pub const CHECKPOINTS: &str = "checkpoints";
@@ -25,6 +25,24 @@ pub struct Checkpoint {
     /// For each run of a rollup, the same groups as Parquet.
     pub rollup_files: BTreeMap<String, Vec<Arc<StoredFile>>>,
     pub receipts: Vec<Arc<StoredFile>>,
+    /// Oldest first.
+    #[serde(default)]
+    pub keys: Vec<KeyFile>,
+}
+
+/// The receipts of some idempotency keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyFile {
+    pub file: Arc<StoredFile>,
+    pub count: usize,
+    /// The time of the newest.
+    pub time: i64,
+}
+
+impl Checkpoint {
+    fn receipt_files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
+        self.receipts.iter().chain(self.keys.iter().map(|keys| &keys.file))
+    }
 }
 
 /// The part of a run within a range of keys.
@@ -150,9 +168,9 @@ impl Trail {
     }
 
     /// All receipts, and those that are only in the log.
-    pub fn receipts(&self) -> Result<(Receipts, Vec<Receipt>)> {
-        let mut receipts = Receipts::default();
-        for file in &self.checkpoint.receipts {
+    pub fn receipts(&self, keys: Keys) -> Result<(Receipts, Vec<Receipt>)> {
+        let mut receipts = Receipts::new(keys);
+        for file in self.checkpoint.receipt_files() {
             self.files.read_json::<Vec<Receipt>>(file)?.iter().for_each(|receipt| receipts.insert(receipt));
         }
         let receipt =
@@ -164,8 +182,9 @@ impl Trail {
 
     /// The files that a start needs.
     pub fn files(&self) -> impl Iterator<Item = &Arc<StoredFile>> {
-        let Checkpoint { catalog, rollup_files, receipts, .. } = &self.checkpoint;
-        let others = rollup_files.values().flatten().chain(receipts).chain([&self.checkpoint_file]);
+        let Checkpoint { catalog, rollup_files, .. } = &self.checkpoint;
+        let others =
+            rollup_files.values().flatten().chain(self.checkpoint.receipt_files()).chain([&self.checkpoint_file]);
         catalog.files().chain(self.catalog.files()).chain(others)
     }
 }

@@ -159,13 +159,69 @@ fn a_half_written_last_line_is_taken_once_it_is_whole() {
 }
 
 #[test]
-fn a_line_of_csv_that_has_grown_since_it_was_loaded_is_pointed_out_once() {
-    let server = shop();
-    let said = ["12", "1250\n", "1250\n"].map(|cents| {
+fn a_file_that_is_loaded_at_every_length_ends_as_if_it_was_loaded_once() {
+    // The first line is cut too, a time's beginning is another day, and a line within quotes looks like a row.
+    let csv = "visit,cents,ts\r\na,1,2025-01-10 12:30\r\n\"b\nc,7,2025-01-12\nd\",20,2025-01-11\ne,300,2025-01-13";
+    let json = lines(&[order(10, "a", 1), order(10, "a", 2222)]);
+    let tables =
+        ["select * from orders order by 1", TAKINGS, "select * from system.days", "select * from system.rejected"];
+    for (name, whole) in [("orders.csv", csv), ("orders.jsonl", &json)] {
+        let (mut grown, clean) = (shop(), shop());
+        let load = |server: &Trueup, text: &str| {
+            server.client().send(server.client().post(&format!("/v1/streams/orders?file={name}")).body(text.to_owned()))
+        };
+        for len in 1..=whole.len() {
+            // Half a header is refused.
+            _ = load(&grown, &whole[..len]);
+        }
+        load(&clean, whole).must();
+        assert_eq!(tables.map(|sql| grown.rows(sql)), tables.map(|sql| clean.rows(sql)));
+        grown.start(&["--cache", "empty"]).must();
+        load(&grown, &whole[..whole.len() - 1]).must();
+        load(&grown, whole).must();
+        assert_eq!(tables.map(|sql| grown.rows(sql)), tables.map(|sql| clean.rows(sql)));
+    }
+}
+
+#[test]
+fn the_row_of_half_a_line_is_replaced_in_one_epoch_whatever_has_happened_since() {
+    let pipeline = format!("{}[feed.orders]\n", shop::PIPELINE);
+    let mut server = Trueup::serve(&pipeline, TWO_PROCESSES);
+    let load = |server: &Trueup, cents: &str| {
         server.write("orders.csv", format!("ts,visit,cents\n1736500000,a,1\n1736500000,b,{cents}"));
-        server.attempt(&["load", "orders.csv"]).must().stderr.contains("orders.csv:3 was half written")
-    });
-    assert_eq!(said, [false, true, false]);
+        server.attempt(&["load", "orders.csv"]).must().stderr.contains("half a line")
+    };
+    assert!(!load(&server, "2"));
+    server.run("checkpoint", &[]);
+    server.restart().must();
+    let before = server.client().sql("select 1").must().epoch;
+    assert!(load(&server, "23"));
+    let feed = server.client().get(&format!("/v1/feeds/orders?from={before}&until={}", before + 1)).must();
+    let changes = feed.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).must());
+    let changes: Vec<_> =
+        changes.filter(|row| row["_end"].is_null()).map(|row| json!([row["_sign"], row["cents"]])).collect();
+    assert_eq!(json!(changes), json!([[-1, 2], [1, 23]]));
+
+    // The stored rows are written again, and then a correction shares the half line's row.
+    server.write("pipeline.toml", pipeline.replace("cents = \"int\"", "cents = \"int\", note = \"text\""));
+    server.run("apply pipeline.toml", &[]);
+    server.write("copy/orders.csv", "ts,visit,cents,note\n1736500000,a,5,\n1736500000,b,23,\n");
+    let job = server.run("correct copy --day 2025-01-10", &[]);
+    load(&server, "234\n");
+    assert_eq!([server.rows(CENTS), server.rows(ORDERS_AND_CENTS)], [json!([[5], [23]]), json!([[2, 28]])]);
+    server.run("undo", &[job["id"].as_str().unwrap()]);
+    assert!(!load(&server, "234\n"));
+    assert_eq!([server.rows(CENTS), server.rows(ORDERS_AND_CENTS)], [json!([[1], [234]]), json!([[2, 235]])]);
+}
+
+#[test]
+fn files_of_one_line_each_do_not_replace_each_other() {
+    let server = shop();
+    for cents in ["1", "10"] {
+        server.write(&format!("orders/{cents}.csv"), format!("ts,visit,cents\n1736500000,a,{cents}"));
+        server.run("load orders", &[]);
+    }
+    assert_eq!(server.rows(CENTS), json!([[1], [10]]));
 }
 
 #[test]
@@ -205,6 +261,10 @@ fn an_idempotency_key_holds_across_restarts_and_checkpoints() {
     server.run("checkpoint", &[]);
     server.start(TWO_PROCESSES).must();
     assert_eq!([post(&server, "first"), post(&server, "second")], [1, 2]);
+    server.write("pipeline.toml", format!("{}[feed.orders]\n", shop::PIPELINE));
+    server.run("apply pipeline.toml", &[]);
+    server.restart().must();
+    assert_eq!([post(&server, "first"), post(&server, "second")], [2, 2]);
 }
 
 #[test]

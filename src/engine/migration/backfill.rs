@@ -45,7 +45,7 @@ struct Missing {
 struct Brought {
     missing: Missing,
     segment: Arc<Segment>,
-    /// What it adds to the checksum of each of the day's copies, if it was rewritten.
+    /// What it adds to the checksum of each of the day's copies, and last of its removed rows, if it was rewritten.
     copy_checksums: Vec<u64>,
     flowing: Vec<Rows>,
 }
@@ -73,14 +73,14 @@ impl Missing {
                 missing: self,
             });
         }
-        let (mut checksum, mut copy_checksums) = (0_u64, vec![0_u64; day.copies.len()]);
+        let (mut checksum, mut copy_checksums) = (0_u64, vec![0_u64; day.copies.len() + 1]);
         for Rows { ids, batch } in parts.iter().filter(|_| *shelf == Shelf::Rows) {
             let mut ids = ids.iter();
             fingerprints(batch, |row| {
                 let (hash, id) = (xxh3_64(row), ids.next());
                 checksum = checksum.wrapping_add(hash);
-                let copies = day.copies.iter().zip(&mut copy_checksums);
-                for (_, sum) in copies.filter(|(copy, _)| id.is_some_and(|&id| copy.ids.contains(id))) {
+                let copies = day.copies.iter().map(|copy| &copy.ids).chain([&day.removed]).zip(&mut copy_checksums);
+                for (_, sum) in copies.filter(|(ids, _)| id.is_some_and(|&id| ids.contains(id))) {
                     *sum = sum.wrapping_add(hash);
                 }
             })?;
@@ -152,6 +152,7 @@ impl<'a> Backfill<'a> {
             let day = after.day_mut(&missing.shelf.table(self.core.stream_name(stream)), missing.number);
             let is_added = missing.day.added.iter().any(|added| Arc::ptr_eq(added, &missing.segment));
             if is_added { &mut day.added } else { &mut day.live }.push(segment);
+            day.removed_checksum = day.removed_checksum.wrapping_add(copy_checksums.last().copied().unwrap_or(0));
             for (copy, more) in day.copies.iter_mut().zip(copy_checksums).filter(|(_, more)| *more != 0) {
                 Arc::make_mut(copy).checksum = copy.checksum.wrapping_add(more);
             }
@@ -180,11 +181,13 @@ impl<'a> Backfill<'a> {
                         continue;
                     }
                     let own = after.day_mut(&table, number);
-                    (own.settled, own.admitted) = (day.settled.clone(), day.admitted.clone());
+                    (own.settled, own.removed) = (day.settled.clone(), day.removed.clone());
                     if followed.is_none() {
-                        let checksum = |copy: &Copy| if conversion.rewrites(shelf) { 0 } else { copy.checksum };
-                        let copy = |copy: &Arc<Copy>| Arc::new(Copy { checksum: checksum(copy), ..Copy::clone(copy) });
+                        let kept = |checksum: u64| if conversion.rewrites(shelf) { 0 } else { checksum };
+                        let copy =
+                            |copy: &Arc<Copy>| Arc::new(Copy { checksum: kept(copy.checksum), ..Copy::clone(copy) });
                         own.copies = day.copies.iter().map(copy).collect();
+                        own.removed_checksum = kept(day.removed_checksum);
                     }
                     let known = own.segments().fold(Ids::new(), |ids, segment| ids | &segment.ids);
                     let flowing = if feeds && shelf == Shelf::Rows { day.flowing() } else { Ids::new() };

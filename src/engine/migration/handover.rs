@@ -108,6 +108,7 @@ impl Backfill<'_> {
         };
         let mut last = new.last_checkpoint.lock();
         last.stored.receipts.clone_from(&old_last.stored.receipts);
+        last.stored.keys.clone_from(&old_last.stored.keys);
         if let Err(error) = new.commit_checkpoint(&mut last, vec![define]) {
             // It may have happened, which the old core finds out with its next commit.
             old_book.log = new.ledger.lock().log.clone();

@@ -37,8 +37,9 @@ impl Reading {
             Some(sieve) => sieve.passing(self, &unit.segments)?,
             None => unit.segments.iter().fold(Ids::new(), |ids, segment| ids | &segment.ids),
         };
-        if let Some(copy) = unit.day.copy() {
-            ids &= &copy.ids;
+        match unit.day.copy() {
+            Some(copy) => ids &= &copy.ids,
+            None => ids -= &unit.day.removed,
         }
         ids -= &unit.day.settled;
         ids -= self.repeats_among(&ids)?;
