@@ -27,7 +27,7 @@ pub mod tree;
 mod using;
 mod zone;
 
-pub use arithmetic::as_checked;
+pub use arithmetic::{WITHIN_DIGITS, as_checked};
 pub use dialect::{Dialect, tree_of};
 pub use expression::{Expression, require_deterministic};
 pub use mistake::{Mistake, Place, unknown};

@@ -1,19 +1,29 @@
 //! Arithmetic that fails where DataFusion's would wrap, cut a quotient short or give infinity.
 
-use arrow::array::{ArrayRef, AsArray, Datum};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Datum, PrimitiveArray, downcast_integer_array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::compute::try_binary;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Decimal256Type, DecimalType, Float64Type};
 use arrow::error::ArrowError;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err, internal_err, plan_err};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    cast, create_udf,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-/// `+`, `-` or `*` of two integers of one type, or `/` of any two numbers as floats.
+use super::time::map_values;
+
+/// The function that checks a decimal's digits, and changes nothing.
+pub const WITHIN_DIGITS: &str = "within_digits";
+
+/// `+`, `-`, `*`, `<<` or `>>` of two integers of one type, or `/` of any two numbers as floats.
 ///
 /// A chain such as `a + b - c` becomes one call: planning nested calls takes cubic time.
 pub fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
@@ -83,7 +93,8 @@ impl ScalarUDFImpl for Checked {
                 Operator::Plus => apply(&left, right, numeric::add),
                 Operator::Minus => apply(&left, right, numeric::sub),
                 Operator::Multiply => apply(&left, right, numeric::mul),
-                _ => apply(&left, right, divide),
+                Operator::Divide => apply(&left, right, divide),
+                _ => shift(left, *operator, right.clone()),
             }
         })
     }
@@ -100,20 +111,103 @@ fn divide(left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
     Ok(quotients)
 }
 
-/// Makes a quotient a float unless both sides are integers. It acts while the SQL is first planned,
+fn shift(values: ColumnarValue, operator: Operator, counts: ColumnarValue) -> Result<ColumnarValue> {
+    let operands = [values, counts];
+    let arrays = ColumnarValue::values_to_arrays(&operands)?;
+    let (values, counts) = (arrays[0].as_ref(), arrays[1].as_ref());
+    let shifted: ArrayRef = downcast_integer_array!(
+        (values, counts) => Arc::new(shift_each(values, operator, counts)?),
+        other => return internal_err!("{other:?} cannot be shifted"),
+    );
+    Ok(match operands {
+        [ColumnarValue::Scalar(_), ColumnarValue::Scalar(_)] => ScalarValue::try_from_array(&shifted, 0)?.into(),
+        _ => shifted.into(),
+    })
+}
+
+/// Multiplies by a power of two, or divides by it and rounds down.
+fn shift_each<T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>>(
+    values: &PrimitiveArray<T>,
+    operator: Operator,
+    counts: &PrimitiveArray<T>,
+) -> Result<PrimitiveArray<T>, ArrowError> {
+    try_binary(values, counts, |value, count| {
+        let (value, count): (i128, i128) = (value.into(), count.into());
+        let shifted = match operator {
+            _ if count < 0 => return Err(ArrowError::ComputeError(format!("cannot shift by {count} bits"))),
+            Operator::BitwiseShiftLeft => value.checked_mul(1 << count.min(64)),
+            _ => Some(value >> count.min(64)),
+        };
+        let overflow = || ArrowError::ArithmeticOverflow(format!("{value} {operator} {count}"));
+        shifted.and_then(|shifted| shifted.try_into().ok()).ok_or_else(overflow)
+    })
+}
+
+/// Whether a sum or product of this type can have more digits than the type says. As text, it would lose the last.
+pub fn may_outgrow(result: &DataType) -> bool {
+    matches!(
+        *result,
+        DataType::Decimal128(Decimal128Type::MAX_PRECISION, _) | DataType::Decimal256(Decimal256Type::MAX_PRECISION, _)
+    )
+}
+
+/// Fails where `operation` outgrows its type. Of a chain only the end is checked, since the steps are exact.
+pub fn within_digits(operation: Expr, schema: &DFSchema) -> Result<Expr> {
+    let result = operation.get_type(schema)?;
+    let operation = operation.map_children(|operand| match operand {
+        Expr::ScalarFunction(mut call) if call.name() == WITHIN_DIGITS => Ok(Transformed::yes(call.args.remove(0))),
+        other => Ok(Transformed::no(other)),
+    })?;
+    let check = |values: &ArrayRef| {
+        let (checked, digits) = match *values.data_type() {
+            DataType::Decimal128(digits, _) => {
+                (values.as_primitive::<Decimal128Type>().validate_decimal_precision(digits), digits)
+            }
+            DataType::Decimal256(digits, _) => {
+                (values.as_primitive::<Decimal256Type>().validate_decimal_precision(digits), digits)
+            }
+            ref other => return internal_err!("{other} has no digits"),
+        };
+        checked.map(|()| Arc::clone(values)).map_err(|_| {
+            exec_datafusion_err!("a result has more than {digits} digits: cast to float, or to fewer decimals")
+        })
+    };
+    let function = Arc::new(move |values: &[_]| map_values(&values[0], check));
+    Ok(create_udf(WITHIN_DIGITS, vec![result.clone()], result, Volatility::Immutable, function)
+        .call(vec![operation.data]))
+}
+
+/// Settles what DataFusion would settle badly from the types of two operands. It acts while the SQL is first planned,
 /// because it changes the type of the result.
 #[derive(Debug)]
-pub struct QuotientPlanner;
+pub struct OperandPlanner;
 
-impl ExprPlanner for QuotientPlanner {
-    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        if raw.op == BinaryOperator::Divide
-            && let (Ok(left), Ok(right)) = (raw.left.get_type(schema), raw.right.get_type(schema))
-            && left.is_numeric()
-            && right.is_numeric()
-            && !(left.is_integer() && right.is_integer())
-        {
-            return Ok(PlannerResult::Planned(checked(raw.left, Operator::Divide, raw.right)));
+impl ExprPlanner for OperandPlanner {
+    fn plan_binary_op(&self, mut raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::{BitwiseAnd, BitwiseOr, Divide, Minus, PGBitwiseShiftLeft, PGBitwiseShiftRight, Xor};
+        let both = |test: fn(&DataType) -> bool| {
+            [&raw.right, &raw.left]
+                .iter()
+                .all(|operand| operand.get_type(schema).ok().is_some_and(|found| test(&found)))
+        };
+        let has_fraction = |operand: &Expr| match operand.get_type(schema) {
+            Ok(DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => scale > 0,
+            other => other.is_ok_and(|found| found.is_floating()),
+        };
+        match &raw.op {
+            Divide if both(DataType::is_numeric) && !both(DataType::is_integer) => {
+                return Ok(PlannerResult::Planned(checked(raw.left, Operator::Divide, raw.right)));
+            }
+            // Ranks have no sign, and their difference needs one.
+            Minus if raw.left.as_literal().is_none() && both(|found| *found == DataType::UInt64) => {
+                (raw.left, raw.right) = (cast(raw.left, DataType::Int64), cast(raw.right, DataType::Int64));
+            }
+            op @ (BitwiseAnd | BitwiseOr | Xor | PGBitwiseShiftLeft | PGBitwiseShiftRight)
+                if has_fraction(&raw.left) || has_fraction(&raw.right) =>
+            {
+                return plan_err!("`{op}` takes whole numbers: cast the others to int");
+            }
+            _ => {}
         }
         Ok(PlannerResult::Original(raw))
     }

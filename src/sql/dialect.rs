@@ -65,7 +65,7 @@ impl Dialect {
 
         let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
         let planners = builder.expr_planners().get_or_insert_default();
-        planners.insert(0, Arc::new(arithmetic::QuotientPlanner));
+        planners.insert(0, Arc::new(arithmetic::OperandPlanner));
         planners.insert(0, Arc::new(shift::DateShiftPlanner { time_type: time_type.clone() }));
         let rewrite = Arc::new(rewrite::Rewrite { zone: zone.name().into() });
         let mut state = builder.with_analyzer_rules(vec![Arc::new(ResolveGroupingFunction::new()), rewrite]).build();

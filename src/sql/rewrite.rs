@@ -8,7 +8,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, WindowFrameBound, cast, lit,
+};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
@@ -47,12 +49,12 @@ impl Rewrite {
             return Ok(Transformed::no(expr));
         }
         Ok(match (expr.get_type(schema)?, expr) {
-            // DataFusion would take these seconds for a wall-clock time.
+            // DataFusion would take these seconds for a wall-clock time, or stop at the year 2262.
             (_, Expr::ScalarFunction(mut call))
                 if matches!((call.name(), call.args.as_slice()), ("to_timestamp" | "from_unixtime", [seconds])
-                    if seconds.get_type(schema)?.is_integer()) =>
+                    if seconds.get_type(schema)?.is_numeric()) =>
             {
-                Transformed::yes(cast(call.args.remove(0).cast_to(&DataType::Int64, schema)?, in_zone(None)))
+                Transformed::yes(cast(call.args.remove(0), in_zone(None)))
             }
             (DataType::Timestamp(TimeUnit::Nanosecond, zone), Expr::Cast(inner)) => {
                 Transformed::yes(inner.expr.cast_to(&in_zone(zone), schema)?)
@@ -86,33 +88,47 @@ fn check_dates(expr: &Expr, schema: &DFSchema) -> Result<()> {
 
 /// Changes no expression's type.
 fn replace_operations(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    use Operator::{BitwiseShiftLeft, BitwiseShiftRight, Minus, Multiply, Plus};
     Ok(Transformed::yes(match expr {
         Expr::BinaryExpr(BinaryExpr {
             left,
-            op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+            op: op @ (Plus | Minus | Multiply | BitwiseShiftLeft | BitwiseShiftRight),
             right,
         }) if right.get_type(schema)?.is_integer() && left.get_type(schema)?.is_integer() => {
             arithmetic::checked(*left, op, *right)
         }
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right })
+        Expr::BinaryExpr(BinaryExpr { op: Plus | Minus | Multiply, .. })
+            if arithmetic::may_outgrow(&expr.get_type(schema)?) =>
+        {
+            arithmetic::within_digits(expr, schema)?
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus), right })
             if right.get_type(schema)? == DataType::Interval(IntervalUnit::MonthDayNano)
                 && time::is_time(&left.get_type(schema)?) =>
         {
-            shift::shifted(*left, if op == Operator::Plus { *right } else { Expr::Negative(right) })
+            shift::shifted(*left, if op == Plus { *right } else { Expr::Negative(right) })
         }
         Expr::Negative(value) if value.get_type(schema)?.is_integer() => {
-            arithmetic::checked(lit(ScalarValue::new_zero(&value.get_type(schema)?)?), Operator::Minus, *value)
+            arithmetic::checked(lit(ScalarValue::new_zero(&value.get_type(schema)?)?), Minus, *value)
         }
-        Expr::Cast(mut cast)
-            if *cast.field.data_type() == DataType::Date32 && time::may_have_clock(&cast.expr, schema) =>
+        Expr::Cast(Cast { expr: ref value, ref field }) | Expr::TryCast(TryCast { expr: ref value, ref field }) => {
+            if *field.data_type() == DataType::Date32 && time::may_have_clock(value, schema) {
+                return expr.map_children(|text| Ok(Transformed::yes(time::without_clock(text))));
+            }
+            let is_lenient = matches!(expr, Expr::TryCast(_));
+            match time::conversion(&value.get_type(schema)?, field.data_type(), is_lenient) {
+                Some(function) => function.call(vec![value.as_ref().clone()]),
+                None => return Ok(Transformed::no(expr)),
+            }
+        }
+        // DataFusion adds this to a row's number, which would wrap.
+        Expr::WindowFunction(call)
+            if [&call.params.window_frame.start_bound, &call.params.window_frame.end_bound].iter().any(
+                |bound| matches!(bound, WindowFrameBound::Following(ScalarValue::UInt64(Some(rows))) if rows >> 63 > 0),
+            ) =>
         {
-            cast.expr = time::without_clock(*cast.expr).into();
-            Expr::Cast(cast)
+            return plan_err!("a window cannot reach so far: write `unbounded following`");
         }
-        Expr::Cast(cast) => match time::conversion(&cast.expr.get_type(schema)?, cast.field.data_type()) {
-            Some(function) => function.call(vec![*cast.expr]),
-            None => return Ok(Transformed::no(Expr::Cast(cast))),
-        },
         expr if span::compares_intervals(&expr, schema)? => span::by_length(expr, schema)?,
         Expr::ScalarFunction(call) if span::is_part_of_duration(&call, schema) => span::part_of_duration(call),
         Expr::ScalarFunction(call) if patterns::is_postgres_style(&call) => patterns::translate(call)?,

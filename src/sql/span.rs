@@ -6,16 +6,32 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, exec_datafusion_err};
+use datafusion::common::{DFSchema, DataFusionError, Result, exec_datafusion_err};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Volatility, cast, create_udf};
 
 use super::time::map_values;
 use super::zone::DAY;
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 /// As in Postgres.
-const DAYS_IN_A_MONTH: i64 = 30;
+const DAYS_IN_A_MONTH: i128 = 30;
+const DAY_LENGTH: i128 = DAY as i128 * 1000;
+
+/// In nanoseconds.
+pub fn length(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano) -> i128 {
+    (i128::from(months) * DAYS_IN_A_MONTH + i128::from(days)) * DAY_LENGTH + i128::from(nanoseconds)
+}
+
+/// As Postgres gives the time between two times: days, and less than a day of the same sign.
+pub fn of_length(length: i128) -> Result<IntervalMonthDayNano> {
+    let days = (length / DAY_LENGTH).try_into().map_err(|_| too_long())?;
+    Ok(IntervalMonthDayNano::new(0, days, (length % DAY_LENGTH) as i64))
+}
+
+pub fn too_long() -> DataFusionError {
+    exec_datafusion_err!("an interval is too long: work with `extract(epoch from …)`")
+}
 
 /// An operator that compares its operands.
 pub fn is_comparison(expr: &Expr) -> bool {
@@ -82,19 +98,17 @@ pub fn part_of_duration(mut call: ScalarFunction) -> Expr {
     Expr::ScalarFunction(call)
 }
 
-/// As Postgres gives the time between two times: days, and less than a day of the same sign.
 fn days_apart(intervals: &ArrayRef) -> Result<ArrayRef> {
-    let split = |IntervalMonthDayNano { nanoseconds, .. }| {
-        IntervalMonthDayNano::new(0, (nanoseconds / (DAY * 1000)) as i32, nanoseconds % (DAY * 1000))
-    };
-    Ok(Arc::new(intervals.as_primitive::<IntervalMonthDayNanoType>().unary::<_, IntervalMonthDayNanoType>(split)))
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
+    Ok(Arc::new(intervals.try_unary::<_, IntervalMonthDayNanoType, _>(|interval| of_length(length(interval)))?))
 }
 
 fn in_days(intervals: &ArrayRef) -> Result<ArrayRef> {
-    let convert = |IntervalMonthDayNano { months, days, nanoseconds }| {
-        let days = i64::from(months) * DAYS_IN_A_MONTH + i64::from(days) + nanoseconds.div_euclid(DAY * 1000);
-        let days = days.try_into().map_err(|_| exec_datafusion_err!("an interval is too long to compare"));
-        days.map(|days| IntervalMonthDayNano::new(0, days, nanoseconds.rem_euclid(DAY * 1000)))
+    let convert = |interval| {
+        let rest = length(interval).rem_euclid(DAY_LENGTH);
+        let days = ((length(interval) - rest) / DAY_LENGTH).try_into();
+        let days = days.map_err(|_| too_long());
+        days.map(|days| IntervalMonthDayNano::new(0, days, rest as i64))
     };
     let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
     Ok(Arc::new(intervals.try_unary::<_, IntervalMonthDayNanoType, _>(convert)?))

@@ -1,11 +1,14 @@
-//! `sum` and `avg` that are exact over integers and decimals. Other types go to DataFusion's own.
+//! `sum` and `avg` that are exact over integers, decimals and intervals. Floats go to DataFusion's own.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
+};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type, IntervalMonthDayNanoType, TimeUnit};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::functions_aggregate::{average::avg_udaf, sum::sum_udaf};
@@ -14,6 +17,8 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature, Volatility,
 };
+
+use super::span;
 
 const DIGITS: u8 = 38;
 /// Carries a partial sum, which may have more digits than it says.
@@ -49,12 +54,14 @@ struct Exact {
 impl Exact {
     /// `None` when the argument is not of an exact type.
     fn totals(&self, argument: &DataType) -> Option<Totals> {
-        let scale = match argument {
-            DataType::Int64 => 0,
-            DataType::Decimal128(_, scale) => *scale,
+        let unit = match argument {
+            DataType::Int64 => Unit::Decimals(0),
+            DataType::Decimal128(_, scale) => Unit::Decimals(*scale),
+            DataType::Duration(unit) => Unit::Duration(*unit),
+            DataType::Interval(_) => Unit::Interval,
             _ => return None,
         };
-        Some(Totals { is_average: self.name() == "avg", scale, sums: Vec::new(), counts: Vec::new() })
+        Some(Totals { is_average: self.name() == "avg", unit, sums: Vec::new(), counts: Vec::new() })
     }
 
     fn single(&self, args: &AccumulatorArgs) -> Option<Box<dyn Accumulator>> {
@@ -85,15 +92,15 @@ impl AggregateUDFImpl for Exact {
             [DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) | DataType::Decimal256(_, scale)] => {
                 DataType::Decimal128(DIGITS, *scale)
             }
-            [same @ (DataType::Decimal128(..) | DataType::Duration(_) | DataType::Interval(_))] => same.clone(),
+            [DataType::Interval(_)] => span::INTERVAL,
+            [same @ (DataType::Decimal128(..) | DataType::Duration(_))] => same.clone(),
             _ => return plan_err!("`{}` takes one number", self.name()),
         }])
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         match self.totals(&arguments[0]) {
-            Some(totals) if totals.is_average => Ok(DataType::Float64),
-            Some(totals) => Ok(DataType::Decimal128(DIGITS, totals.scale)),
+            Some(totals) => Ok(totals.results(&[], &[])?.data_type().clone()),
             None => self.stock.return_type(arguments),
         }
     }
@@ -150,23 +157,38 @@ fn each_value(
     let mut visit = |row: usize, value: i128| {
         if rows.as_ref().is_none_or(|rows| rows.is_valid(row)) { visit(row, value) } else { Some(()) }
     };
-    match values.as_primitive_opt::<Int64Type>() {
-        Some(values) => values.values().iter().enumerate().try_for_each(|(row, &value)| visit(row, value.into())),
-        None => values
-            .as_primitive::<Decimal128Type>()
-            .values()
-            .iter()
-            .enumerate()
-            .try_for_each(|(row, &value)| visit(row, value)),
+    match values.data_type() {
+        DataType::Decimal128(..) => {
+            let values = values.as_primitive::<Decimal128Type>().values();
+            values.iter().enumerate().try_for_each(|(row, &value)| visit(row, value))
+        }
+        DataType::Interval(_) => {
+            let values = values.as_primitive::<IntervalMonthDayNanoType>().values();
+            values.iter().enumerate().try_for_each(|(row, &value)| visit(row, span::length(value)))
+        }
+        _ => {
+            let values = cast(values, &DataType::Int64)?;
+            let values = values.as_primitive::<Int64Type>().values();
+            values.iter().enumerate().try_for_each(|(row, &value)| visit(row, value.into()))
+        }
     }
     .ok_or_else(overflow)
+}
+
+/// What a sum counts.
+#[derive(Clone, Copy, Debug)]
+enum Unit {
+    Decimals(i8),
+    /// The time between two times.
+    Duration(TimeUnit),
+    Interval,
 }
 
 /// The sum and the count of each group.
 #[derive(Debug)]
 struct Totals {
     is_average: bool,
-    scale: i8,
+    unit: Unit,
     sums: Vec<i128>,
     counts: Vec<i64>,
 }
@@ -184,11 +206,24 @@ impl Totals {
     }
 
     fn results(&self, sums: &[i128], counts: &[i64]) -> Result<ArrayRef> {
-        if self.is_average {
-            let averages = sums.iter().zip(counts).map(|(&sum, &count)| average(sum, count.into(), self.scale));
-            return Ok(Arc::new(averages.collect::<Float64Array>()));
+        let groups = sums.iter().zip(counts).map(|(&sum, &count)| (sum, i128::from(count)));
+        let length = |(sum, count): (i128, i128)| if self.is_average { sum / count.max(1) } else { sum };
+        let nulls = Some(counts.iter().map(|&count| count != 0).collect());
+        match self.unit {
+            Unit::Decimals(scale) if self.is_average => {
+                Ok(Arc::new(groups.map(|(sum, count)| average(sum, count, scale)).collect::<Float64Array>()))
+            }
+            Unit::Decimals(scale) => exact_sums(sums.iter().copied().map(Some), nulls, scale),
+            Unit::Duration(unit) => {
+                let lengths = groups.map(|group| length(group).try_into().map_err(|_| span::too_long()));
+                let lengths = Int64Array::new(lengths.collect::<Result<Vec<i64>>>()?.into(), nulls);
+                Ok(cast(&lengths, &DataType::Duration(unit))?)
+            }
+            Unit::Interval => {
+                let intervals = groups.map(length).map(span::of_length).collect::<Result<Vec<_>>>()?;
+                Ok(Arc::new(IntervalMonthDayNanoArray::new(intervals.into(), nulls)))
+            }
         }
-        exact_sums(sums.iter().copied().map(Some), Some(counts.iter().map(|&count| count != 0).collect()), self.scale)
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Date32Array, StringArray, TimestampMicrosecondArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
-use arrow::datatypes::{DataType, Date32Type, Int64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, IntervalUnit, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
+use arrow::util::display::array_value_to_string;
 use chrono::{Datelike, FixedOffset, NaiveDate, Offset, Utc};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err, exec_err, internal_err, plan_err};
 use datafusion::logical_expr::interval_arithmetic::Interval;
@@ -51,22 +52,59 @@ pub fn zone_of(data_type: &DataType) -> Result<Zone> {
 }
 
 /// The function that stands in for a cast which Arrow does slowly, or not at all where the clocks change.
-pub fn conversion(from: &DataType, to: &DataType) -> Option<ScalarUDF> {
-    use DataType::{Date32, Int64, Timestamp, Utf8, Utf8View};
-    let to_time = is_time(to) && matches!(from, Date32 | Int64 | Utf8 | Utf8View | Timestamp(_, None));
+pub fn conversion(from: &DataType, to: &DataType, is_lenient: bool) -> Option<ScalarUDF> {
+    use DataType::{Date32, Timestamp, Utf8, Utf8View};
+    let to_time = is_time(to) && (from.is_numeric() || matches!(from, Date32 | Utf8 | Utf8View | Timestamp(_, None)));
     (to_time || (is_time(from) && *to == Date32))
-        .then(|| Conversion { to: to.clone(), signature: Signature::any(1, Volatility::Immutable) }.into())
+        .then(|| Conversion { to: to.clone(), is_lenient, signature: Signature::any(1, Volatility::Immutable) }.into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Conversion {
     to: DataType,
+    /// What is no time becomes null, as in `try_cast`.
+    is_lenient: bool,
     signature: Signature,
+}
+
+impl Conversion {
+    fn to_times(&self, values: &ArrayRef) -> Result<TimestampMicrosecondArray> {
+        let zone = zone_of(&self.to)?;
+        let settle =
+            |time: Option<Result<i64>>| time.transpose().or_else(|error| self.is_lenient.then_some(None).ok_or(error));
+        match values.data_type() {
+            DataType::Date32 => Ok(values.as_primitive::<Date32Type>().unary(|day| zone.day_start(day))),
+            DataType::Timestamp(..) => Ok(cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?
+                .as_primitive::<TimestampMicrosecondType>()
+                .unary(|wall| zone.read(wall))),
+            seconds if seconds.is_numeric() => {
+                let micros = cast(values, &DataType::Decimal128(38, 6))?;
+                let time = |row, micros: Option<i128>| match micros.map(i64::try_from) {
+                    Some(Ok(time)) => Ok(time),
+                    _ => exec_err!("{} seconds since 1970 is out of range", array_value_to_string(values, row)?),
+                };
+                let rows = micros.as_primitive::<Decimal128Type>().iter().enumerate();
+                rows.map(|(row, micros)| settle(values.is_valid(row).then(|| time(row, micros)))).collect()
+            }
+            _ => {
+                let texts = cast(values, &DataType::Utf8)?;
+                texts
+                    .as_string::<i32>()
+                    .iter()
+                    .map(|text| settle(text.map(|text| Ok(parse_time(text, &zone)?))))
+                    .collect()
+            }
+        }
+    }
 }
 
 impl ScalarUDFImpl for Conversion {
     fn name(&self) -> &str {
-        if self.to == DataType::Date32 { "local_date" } else { "local_time" }
+        match self.to {
+            DataType::Date32 => "local_date",
+            _ if self.is_lenient => "try_local_time",
+            _ => "local_time",
+        }
     }
 
     fn signature(&self) -> &Signature {
@@ -80,7 +118,7 @@ impl ScalarUDFImpl for Conversion {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         map_values(&call.args[0], |values| {
             if self.to != DataType::Date32 {
-                return Ok(Arc::new(to_times(values, &zone_of(&self.to)?)?.with_data_type(self.to.clone())));
+                return Ok(Arc::new(self.to_times(values)?.with_data_type(self.to.clone())));
             }
             let days = zone_of(values.data_type())?.days(values.as_primitive::<TimestampMicrosecondType>().values());
             Ok(Arc::new(Date32Array::new(days.into(), values.nulls().cloned())))
@@ -90,7 +128,7 @@ impl ScalarUDFImpl for Conversion {
     /// A constant that is no time is an error of the SQL, and not of each row.
     fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
         if let [Expr::Literal(text @ ScalarValue::Utf8(_), _)] = args.as_slice() {
-            to_times(&text.to_array()?, &zone_of(&self.to)?)?;
+            self.to_times(&text.to_array()?)?;
         }
         Ok(ExprSimplifyResult::Original(args))
     }
@@ -117,25 +155,6 @@ pub fn map_values(values: &ColumnarValue, map: impl FnOnce(&ArrayRef) -> Result<
         ColumnarValue::Array(values) => ColumnarValue::Array(map(values)?),
         ColumnarValue::Scalar(value) => {
             ColumnarValue::Scalar(ScalarValue::try_from_array(&map(&value.to_array()?)?, 0)?)
-        }
-    })
-}
-
-fn to_times(values: &ArrayRef, zone: &Zone) -> Result<TimestampMicrosecondArray> {
-    Ok(match values.data_type() {
-        DataType::Date32 => values.as_primitive::<Date32Type>().unary(|day| zone.day_start(day)),
-        DataType::Int64 => values.as_primitive::<Int64Type>().try_unary(|seconds| {
-            seconds
-                .checked_mul(SECOND)
-                .ok_or_else(|| exec_datafusion_err!("{seconds} seconds since 1970 is out of range"))
-        })?,
-        DataType::Timestamp(..) => cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?
-            .as_primitive::<TimestampMicrosecondType>()
-            .unary(|wall| zone.read(wall)),
-        _ => {
-            let texts = cast(values, &DataType::Utf8)?;
-            let times = texts.as_string::<i32>().iter().map(|text| text.map(|text| parse_time(text, zone)).transpose());
-            times.collect::<Result<_, _>>()?
         }
     })
 }

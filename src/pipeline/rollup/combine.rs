@@ -5,7 +5,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use super::OfValues;
 use super::select::{Function, Select, position_of};
-use crate::sql::{Dialect, as_checked};
+use crate::sql::{Dialect, WITHIN_DIGITS, as_checked};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Combine {
@@ -48,6 +48,7 @@ impl Reader<'_> {
             }
             Expr::ScalarFunction(call) => match (call.name(), call.args.as_slice(), as_checked(call)) {
                 (_, operands, Some(operators)) => self.chain(operators, operands),
+                (WITHIN_DIGITS, [value], _) => self.combine(value),
                 ("coalesce" | "nvl", [sum, zero], _) if self.summed(sum) != Combine::Never && self.is_zero(zero) => {
                     Combine::Tally
                 }

@@ -84,6 +84,12 @@ fn only_rows_that_reach_an_expression_can_fail_on_it() {
 }
 
 #[test]
+fn a_shift_that_loses_bits_fails_its_row() {
+    let added = rollup("select sum(1 << cost) from clicks").feeds[0].evaluate(&[ints(&[62, 64])], 2);
+    assert_eq!(added.failures, [(1, "Arithmetic overflow: 1 << 64".to_owned())]);
+}
+
+#[test]
 fn long_decimals_take_two_lanes_and_never_wrap() {
     let rollup = rollup("select coalesce(sum(huge), 0) from sales");
     let total = |values: Vec<i128>| {

@@ -109,6 +109,54 @@ fn numbers_are_exact() {
 }
 
 #[test]
+fn shifts_multiply_and_divide_by_powers_of_two() {
+    Fixture::shop().check(&[
+        ("select 1 << 62, -1 << 63, 0 << 999, null << 1", "4611686018427387904,-9223372036854775808,0,"),
+        ("select 5 >> 1, -5 >> 1, 5 >> 64, -5 >> 999, 18446744073709551615 >> 63", "2,-3,0,-1,1"),
+        ("select (cost + 1 << listing) - 1, sum(cost) >> 2 from clicks where cost = 20 group by 1", "10751,5"),
+    ]);
+    let rollup = Fixture::with_rollup("select sum(cost >> 64) + (count(*) << 3) as n from clicks");
+    assert_eq!(rollup.rows("select n from r"), "40");
+}
+
+#[test]
+fn ranks_can_be_subtracted() {
+    let sql =
+        "select rank() over (order by cost) - rank() over (order by cost desc) from clicks where cost < 99 order by 1";
+    assert_eq!(Fixture::shop().rows(sql), "-2 0 2");
+}
+
+#[test]
+fn numbers_of_every_type_are_seconds_as_times() {
+    Fixture::shop().check(&[
+        (
+            "select 86400::int4::timestamp, sum(86400)::timestamp, try_cast(86400 as timestamp)",
+            &["1970-01-01T16:00:00-08:00"; 3].join(","),
+        ),
+        ("select 86400.5::timestamp, (86400500 / 1000.0)::timestamp", &["1970-01-01T16:00:00.500-08:00"; 2].join(",")),
+        ("select to_timestamp(2e10) = 20000000000::timestamp, to_timestamp(null::float)", "true,"),
+        ("select try_cast(1e30 as timestamp), try_cast('soon' as timestamp), try_cast('soon' as date)", ",,"),
+        (
+            "select try_cast('2026-11-01 01:30' as timestamp), try_cast('2026-01-01T23:00:00-08:00' as date)",
+            "2026-11-01T01:30:00-07:00,2026-01-01",
+        ),
+    ]);
+}
+
+#[test]
+fn intervals_are_summed_by_length() {
+    Fixture::shop().check(&[
+        (
+            "select sum(interval '2000000 hours'), avg(interval '36 hours') from clicks",
+            "416666 days 16 hours,1 days 12 hours",
+        ),
+        ("select avg(ts + (9000000000000::timestamp - 0::timestamp) - ts) from clicks", "PT9000000000000S"),
+        ("select sum(ts - (ts - interval '1 minute')) from clicks group by request order by 1 desc limit 1", "PT180S"),
+        ("select sum(ts - ts), avg(interval '1 day') from clicks where cost < 0", ","),
+    ]);
+}
+
+#[test]
 fn arithmetic_fails_rather_than_wrap() {
     let shop = Fixture::shop();
     for (sql, cause) in [
@@ -117,6 +165,23 @@ fn arithmetic_fails_rather_than_wrap() {
         ("select -(-cost - 1) from clicks", "verflow"),
         ("select 9223372036854775807 + 1", "verflow"),
         ("select sum(cost * 10000000000000000000) from clicks", "more than 38 digits"),
+        ("select 1 << 64", "overflow: 1 << 64"),
+        ("select 1 << 63", "overflow: 1 << 63"),
+        ("select cost << 1 from clicks", "overflow: 9223372036854775807 << 1"),
+        ("select 1::smallint << 20::smallint", "overflow: 1 << 20"),
+        ("select cost >> -1 from clicks", "cannot shift by -1 bits"),
+        ("select 1.5 << 1", "`<<` takes whole numbers"),
+        ("select score & 1 from requests", "`&` takes whole numbers"),
+        ("select (cost * 15000000000000000000)::text from clicks", "more than 38 digits"),
+        ("select (99999999999999999999999999999999999999 + 1)::text", "more than 38 digits"),
+        ("select to_timestamp(1e18)", "out of range"),
+        ("select to_timestamp('NaN'::float)", "out of range"),
+        ("select sum(interval '2000000000 days') from clicks", "too long"),
+        ("select sum(9000000000000::timestamp - ts) from clicks", "too long"),
+        (
+            "select count(*) over (order by ts rows between 1 preceding and 18446744073709551615 following) from clicks",
+            "so far",
+        ),
         ("select sum(cost) / 0 from clicks", "division by zero"),
         ("select cost / (listing - 2) from clicks", "division by zero"),
     ] {
