@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::DateTime;
 
 use super::convert::{self, Value};
@@ -121,6 +122,7 @@ impl Converter<'_> {
             | (Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32, Int64)
             | (Float16 | Float32, Float64) => cast_to(target),
             (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), _) => self.bytes(&cast_to(&Binary)?),
+            (Timestamp(..), _) => self.times_as_text(array),
             (source, _) if source.is_nested() => {
                 let texts = encode::values(array).map_err(|error| layout.unreadable(error))?;
                 self.by_rules(texts.iter())
@@ -165,6 +167,17 @@ impl Converter<'_> {
             times = times.unary(|micros| local(micros).map_or(micros, |local| local_to_micros(local, zone)));
         }
         Ok(Arc::new(times.with_data_type(self.layout.schema.field(self.column).data_type().clone())))
+    }
+
+    /// A cast would fail them all over one that is beyond the calendar.
+    fn times_as_text(&mut self, times: &ArrayRef) -> Result<ArrayRef> {
+        let formatter = ArrayFormatter::try_new(times, &FormatOptions::new())?;
+        let text = |row| {
+            let fail = |_: &_| self.fail(row, "a time", "is out of range");
+            times.is_valid(row).then(|| formatter.value(row).try_to_string().inspect_err(fail).ok())?
+        };
+        let texts: StringArray = (0..times.len()).map(text).collect();
+        self.by_rules(texts.iter())
     }
 
     fn bytes(&mut self, array: &ArrayRef) -> Result<ArrayRef> {

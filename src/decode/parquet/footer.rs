@@ -4,6 +4,8 @@
 use crate::decode::MAX_NESTING;
 
 /// The kinds of value in Thrift's compact protocol.
+const TRUE: u8 = 1;
+const FALSE: u8 = 2;
 const BYTE: u8 = 3;
 const I32: u8 = 5;
 const I64: u8 = 6;
@@ -17,8 +19,14 @@ const FILE_FIELDS: [u8; 4] = [I32, LIST, I64, LIST];
 const ELEMENT_FIELDS: [u8; 10] = [I32, I32, I32, BINARY, I32, I32, I32, I32, I32, STRUCT];
 const SCHEMA: i64 = 2;
 const CHILDREN: i64 = 5;
-const PAGE_FIELDS: [u8; 3] = [I32, I32, I32];
+const PAGE_FIELDS: [u8; 8] = [I32, I32, I32, I32, STRUCT, STRUCT, STRUCT, STRUCT];
 const UNCOMPRESSED_SIZE: i64 = 2;
+const DATA_HEADER: i64 = 5;
+const DICTIONARY_HEADER: i64 = 7;
+const DATA_HEADER_V2: i64 = 8;
+const DEFINITION_LEVELS: i64 = 5;
+const REPETITION_LEVELS: i64 = 6;
+const IS_COMPRESSED: i64 = 7;
 const DEEPEST_THRIFT: usize = 16;
 
 pub fn check(footer: &[u8]) -> Result<(), String> {
@@ -41,14 +49,34 @@ pub fn check(footer: &[u8]) -> Result<(), String> {
     if open.is_empty() { Ok(()) } else { Err("its schema is not whole".to_owned()) }
 }
 
-/// The size that a page's header says it has once it is decompressed.
-pub fn page_bytes(header: &[u8]) -> Option<usize> {
-    let mut bytes = 0;
+/// What a page's header says of its body.
+pub struct Claim {
+    /// Once it is decompressed.
+    pub bytes: usize,
+    /// Where its compressed part begins, if it has one.
+    pub packed_from: Option<usize>,
+}
+
+pub fn page_claim(header: &[u8]) -> Option<Claim> {
+    let mut claim = Claim { bytes: 0, packed_from: Some(0) };
     Thrift(header).fields(&PAGE_FIELDS, |header, number, kind| match number {
-        UNCOMPRESSED_SIZE => varint(&mut header.0).map(|zigzag| bytes = zigzag >> 1),
+        UNCOMPRESSED_SIZE => header.size().map(|bytes| claim.bytes = bytes),
+        DATA_HEADER => header.fields(&[I32; 4], |inner, _, kind| inner.skip(kind, 0)),
+        DICTIONARY_HEADER => header.fields(&[I32; 2], |inner, _, kind| inner.skip(kind, 0)),
+        DATA_HEADER_V2 => {
+            let (mut levels, mut is_compressed) = ([0, 0], true);
+            header.fields(&[I32; 6], |inner, number, kind| match number {
+                DEFINITION_LEVELS => inner.size().map(|bytes| levels[0] = bytes),
+                REPETITION_LEVELS => inner.size().map(|bytes| levels[1] = bytes),
+                IS_COMPRESSED => inner.skip(kind, 0).map(|()| is_compressed = kind != FALSE),
+                _ => inner.skip(kind, 0),
+            })?;
+            claim.packed_from = is_compressed.then_some(levels[0] + levels[1]);
+            Some(())
+        }
         _ => header.skip(kind, 0),
     })?;
-    usize::try_from(bytes).ok()
+    Some(claim)
 }
 
 pub fn varint(bytes: &mut &[u8]) -> Option<u64> {
@@ -77,6 +105,10 @@ impl Thrift<'_> {
         Some(())
     }
 
+    fn size(&mut self) -> Option<usize> {
+        u32::try_from(varint(&mut self.0)?).ok().map(|zigzag| zigzag as usize >> 1)
+    }
+
     /// Reads a `SchemaElement`.
     fn children(&mut self) -> Option<u64> {
         let mut count = 0;
@@ -91,7 +123,7 @@ impl Thrift<'_> {
         let bytes = match kind {
             _ if depth > DEEPEST_THRIFT => return None,
             // A field's truth is in its kind.
-            1 | 2 => 0,
+            TRUE | FALSE => 0,
             BYTE => 1,
             4 | I32 | I64 => return varint(&mut self.0).map(drop),
             DOUBLE => 8,

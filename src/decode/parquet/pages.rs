@@ -1,27 +1,33 @@
 //! A file's pages, each checked before the library sets memory aside for the values that it claims.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::RowGroups;
-use parquet::basic::Encoding;
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::footer::{page_bytes, varint};
+use super::footer::{page_claim, varint};
 use super::size::slot_bytes;
 
 /// Writers end a page long before this.
 const MOST_VALUES: u32 = 1 << 26;
 /// For the pages that one batch of rows opens. Some writers give a row group one page in each column.
 const MOST_OPENED_BYTES: usize = 1 << 30;
+/// The most bytes that one byte of each can become.
+const GZIP_RATIO: usize = 1032;
+const LZ4_RATIO: usize = 255;
+/// How LZ4's frame begins, in its present and its old form.
+const LZ4_FRAMES: [&[u8]; 2] = [b"\x04\x22\x4d\x18", b"\x02\x21\x4c\x18"];
 
 #[derive(Clone)]
 pub struct Chunks {
@@ -41,6 +47,7 @@ struct Column {
 /// The file as the library reads one chunk of it: a page's header by `get_read`, and then its body by `get_bytes`.
 struct Bodies {
     chunks: Chunks,
+    codec: Compression,
     /// Of the last two readers. After a peek at a header, the library opens one at the body too.
     starts: Mutex<[u64; 2]>,
 }
@@ -94,7 +101,7 @@ impl Iterator for Column {
         let column = chunk.column_descr();
         let levels = usize::from(column.max_rep_level() > 0) + usize::from(column.max_def_level() > 0);
         let element_bytes = if column.max_rep_level() > 0 { slot_bytes(column) } else { 0 };
-        let bodies = Bodies { chunks: self.chunks.clone(), starts: Mutex::default() };
+        let bodies = Bodies { chunks: self.chunks.clone(), codec: chunk.compression(), starts: Mutex::default() };
         let pages = SerializedPageReader::new(Arc::new(bodies), chunk, group.num_rows() as usize, None);
         Some(pages.map(|pages| Box::new(Pages { pages, levels, element_bytes, opened_bytes }) as _))
     }
@@ -118,10 +125,33 @@ impl ChunkReader for Bodies {
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
         let Chunks { file, opened_bytes, .. } = &self.chunks;
         let header = self.starts.lock().iter().copied().rfind(|&header| header < start).unwrap_or(start);
-        let claimed = page_bytes(&file.get_bytes(header, (start - header) as usize)?);
-        let claimed = claimed.ok_or_else(|| ParquetError::General("a page's header cannot be read".into()))?;
-        check_opened(opened_bytes.load(Relaxed).saturating_add(claimed.max(length)))?;
-        file.get_bytes(start, length)
+        let claim = page_claim(&file.get_bytes(header, (start - header) as usize)?);
+        let claim = claim.ok_or_else(|| ParquetError::General("a page's header cannot be read".into()))?;
+        let opened = opened_bytes.load(Relaxed);
+        check_opened(opened + claim.bytes.max(length))?;
+        let body = file.get_bytes(start, length)?;
+        if let Some(packed) = claim.packed_from.and_then(|from| body.get(from..)) {
+            check_unpacked(packed, self.codec, claim.bytes, opened)?;
+        }
+        Ok(body)
+    }
+}
+
+/// With these codecs the library unpacks all that a page holds, and only then compares that with the `claimed` bytes.
+fn check_unpacked(packed: &[u8], codec: Compression, claimed: usize, opened: usize) -> Result<()> {
+    let at_worst = |ratio: usize| check_opened(opened + packed.len() * ratio);
+    let by_trial = |unpacked: &mut dyn Read| match io::copy(&mut unpacked.take(claimed as u64 + 1), &mut io::sink()) {
+        Ok(bytes) if bytes > claimed as u64 => {
+            Err(ParquetError::General("a page is larger than its header says".into()))
+        }
+        // The library meets any fault at the same place, and names it.
+        _ => Ok(()),
+    };
+    match codec {
+        Compression::GZIP(_) => at_worst(GZIP_RATIO).or_else(|_| by_trial(&mut MultiGzDecoder::new(packed))),
+        // Only early versions of the library wrote frames, and in small pages.
+        Compression::LZ4 if LZ4_FRAMES.iter().any(|magic| packed.starts_with(magic)) => at_worst(LZ4_RATIO),
+        _ => Ok(()),
     }
 }
 

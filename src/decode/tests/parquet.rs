@@ -3,11 +3,12 @@
 use ::parquet::arrow::ArrowWriter;
 use ::parquet::basic::{Compression, Encoding};
 use ::parquet::data_type::{Int96, Int96Type};
-use ::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use ::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
 use arrow::array::*;
 use arrow::datatypes::Int32Type;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::*;
 use crate::decode::decode_batch;
@@ -102,6 +103,14 @@ fn int96_is_utc_and_does_not_wrap() {
 }
 
 #[test]
+fn a_time_beyond_the_calendar_costs_a_text_column_only_its_row() {
+    let times = TimestampMicrosecondArray::from(vec![Some(0), Some(i64::MAX), None]).with_timezone("UTC");
+    let outcome = read(&simple(), written(&batch([("ts", &Int64Array::from_value(MIDNIGHT, 3)), ("s", &times)])));
+    assert_eq!(outcome.rows, ["~|1970-01-01T00:00:00Z|~", "~|~|~"]);
+    assert_eq!(outcome.rejected_at(), ["f:2"]);
+}
+
+#[test]
 fn a_file_resumes_by_rows_and_is_refused_when_cut_off() {
     let file = numbered(40_000);
     let whole = read(&simple(), &file);
@@ -164,6 +173,37 @@ fn a_page_is_refused_by_the_size_that_its_header_claims() {
     // The first page is a dictionary of 8 bytes, and now claims 2 GiB.
     assert_eq!(file[4..8], [0x15, 4, 0x15, 16]);
     file.splice(7..8, [0xfe, 0xff, 0xff, 0xff, 0x0f]);
+    assert!(error(file).contains("grow to over 1 GiB"));
+}
+
+/// One page of 5 MiB that hardly compresses.
+fn one_large_page(codec: Compression, version: WriterVersion) -> Vec<u8> {
+    let noise: Vec<u8> = (0..5u32 << 16).flat_map(|n| xxh3_128(&n.to_le_bytes()).to_le_bytes()).collect();
+    let noise = BinaryArray::from(vec![Some(&noise[..]), None]);
+    let properties = WriterProperties::builder().set_compression(codec).set_writer_version(version);
+    let properties = properties.set_dictionary_enabled(false).set_data_page_v2_compression_ratio_threshold(2.0);
+    written_with(&batch([("noise", &noise), ("ts", &Int64Array::from_value(MIDNIGHT, 2))]), properties)
+}
+
+#[test]
+fn a_page_that_understates_its_size_is_refused_before_it_is_unpacked() {
+    let pipeline = pipeline("ts = 'timestamp'", "keep_undeclared = false");
+    for codec in [Compression::GZIP(Default::default())] {
+        for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+            let mut file = one_large_page(codec, version);
+            assert_eq!(read(&pipeline, &file).times.len(), 2);
+            // The last byte of the size that the first page claims.
+            assert_eq!((file[6], file[10]), (0x15, 5));
+            file[10] = 1;
+            assert!(error(file).contains("larger than its header says"));
+        }
+    }
+
+    let mut file = one_large_page(Compression::LZ4, WriterVersion::PARQUET_1_0);
+    assert_eq!(read(&pipeline, &file).times.len(), 2);
+    // Hadoop's form begins with the size, which the library checks. A frame does not say how large it grows.
+    let body = file.windows(3).position(|size| size == [0, 0x50, 0]).unwrap();
+    file[body..body + 4].copy_from_slice(b"\x04\x22\x4d\x18");
     assert!(error(file).contains("grow to over 1 GiB"));
 }
 
