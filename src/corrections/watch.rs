@@ -13,8 +13,7 @@ use super::allowed::Location;
 use super::manifest::{LARGEST_MANIFEST, MANIFEST, read_manifest};
 use super::queue::Queue;
 use super::request::{Correction, has_ended};
-use crate::error::local_fault;
-use crate::store::{Bucket, Object, Taken};
+use crate::store::{Bucket, Object};
 use crate::{Error, Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -37,8 +36,6 @@ struct Watched {
 
 pub(super) struct Watcher {
     watched: Vec<Watched>,
-    /// The manifests that were taken up. Old jobs are forgotten, so this is kept apart from them.
-    taken: Taken,
 }
 
 impl Watcher {
@@ -50,14 +47,13 @@ impl Watcher {
             };
             Ok(Watched { place, due: Instant::now(), marks: HashMap::new(), fault: None })
         };
-        let taken = queue.engine.taken("manifests-taken")?;
-        Ok(Self { watched: locations.into_iter().map(watch).collect::<Result<_>>()?, taken })
+        Ok(Self { watched: locations.into_iter().map(watch).collect::<Result<_>>()? })
     }
 
     pub fn run(mut self, queue: &Queue) {
         loop {
             for watched in self.watched.iter_mut().filter(|watched| watched.due <= Instant::now()) {
-                let fault = watched.look(queue, &mut self.taken).err().map(|error| error.to_string());
+                let fault = watched.look(queue).err().map(|error| error.to_string());
                 if let Some(new) = fault.as_ref().filter(|_| fault != watched.fault) {
                     tracing::warn!("while watching {}: {new}", watched.place.name());
                 }
@@ -74,14 +70,14 @@ impl Watcher {
 }
 
 impl Watched {
-    fn look(&mut self, queue: &Queue, taken: &mut Taken) -> Result<()> {
+    fn look(&mut self, queue: &Queue) -> Result<()> {
         let dated = |(folder, mark): (String, String)| Some((day_of_folder(&folder)?, folder, mark));
         let mut found: Vec<_> = self.place.manifests()?.into_iter().filter_map(dated).collect();
         found.sort();
         let mut outcome = Ok(());
         for (day, folder, mark) in found {
             if self.marks.get(&folder) != Some(&mark) && has_ended(&queue.engine.pipeline(), day) {
-                match self.take_up(queue, taken, day, &folder) {
+                match self.take_up(queue, day, &folder) {
                     Ok(()) => drop(self.marks.insert(folder, mark)),
                     Err(error) => outcome = outcome.and(Err(error)),
                 }
@@ -90,21 +86,22 @@ impl Watched {
         outcome
     }
 
-    fn take_up(&self, queue: &Queue, taken: &mut Taken, day: NaiveDate, folder: &str) -> Result<()> {
+    fn take_up(&self, queue: &Queue, day: NaiveDate, folder: &str) -> Result<()> {
         let digest = hex::encode(&Sha256::digest(self.place.read_manifest(queue, folder)?)[..8]);
         let from = format!("{}/{folder}", self.place.name().trim_end_matches('/'));
-        let line = format!("{digest} {from:?}");
-        if taken.has(&line) {
+        // Old jobs are forgotten, so the store notes each manifest apart from them.
+        let note = format!("manifest/{digest}/{from}");
+        if queue.engine.read_note::<bool>(&note)?.is_some() {
             return Ok(());
         }
-        // The jobs know too, should the note be lost, or a crash come between the job and the note.
+        // The jobs know too, should a crash come between the job and the note.
         let source = format!("{from}, manifest {digest}");
         if !queue.engine.jobs().iter().any(|job| job.source == source) {
             let correction = Correction { day, from: vec![from], who: "watch".into(), ..Correction::default() };
             let job = queue.submit_from(correction, source)?;
             tracing::info!(job = job.id, source = job.source, "a job takes up a delivery");
         }
-        taken.add(line).map_err(local_fault)
+        queue.engine.save_note(&note, &true)
     }
 }
 

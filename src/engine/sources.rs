@@ -16,7 +16,7 @@ use super::write::Turn;
 use crate::Result;
 use crate::error::local_fault;
 use crate::parallel::Claim;
-use crate::store::Taken;
+use crate::store::{Action, Taken};
 
 /// How far a partition has been read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +92,11 @@ impl Engine {
     /// A note as queries see it now.
     pub(crate) fn read_note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.core().applier.snapshot().catalog.note(name)
+    }
+
+    /// Returns when queries see it.
+    pub(crate) fn save_note(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.commit(&[Action::note(name, value)?])
     }
 
     /// The notes whose names begin with `prefix`, by the rest of their names.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{CORRECT, as_cleaned, as_logged, cleaned_orders, id, listed, manifest, shop, stocked};
 use crate::shop::{PIPELINE, TAKINGS, order};
-use crate::support::{Must, Trueup, assert_mentions, eventually, lines, s3_server};
+use crate::support::{Must, Trueup, assert_mentions, eventually, lines, patiently, s3_server};
 
 /// A server that was given `flag` for its folder `drop`.
 fn shop_with_a_drop_folder(flag: &str) -> Trueup {
@@ -61,6 +61,13 @@ fn a_watched_day_is_taken_up_when_its_manifest_appears_and_only_once() {
 
     let job = server.run("jobs show --wait", &[id(&server.run("jobs", &[])["jobs"][0])]);
     server.run("undo", &[id(&job)]);
+    // So many refusals that the job is forgotten; then only the store is left, as on another machine.
+    let refused = json!({ "day": "2025-01-09", "empty": ["orders"] });
+    while server.client().get(&format!("/v1/jobs/{}", id(&job))).is_ok() {
+        patiently(|| server.client().send(server.client().post("/v1/corrections").json(&refused)));
+    }
+    server.kill();
+    fs::remove_dir_all(server.data().join("uploads")).must();
     server.restart().must();
     deliver(&server, "2025-01-11", &lines(&[order(11, "b", 3000)]));
     eventually("the next day", || server.rows(TAKINGS) != as_logged());
