@@ -70,10 +70,10 @@ enum System {
 
 impl System {
     /// Connects, so that a wrong address is told once and no query's latency includes a handshake.
-    async fn other(arguments: &Arguments, trust: &Trust) -> Result<Self> {
+    async fn other(arguments: &Arguments, trust: &Trust, zone: &str) -> Result<Self> {
         Ok(match (&arguments.clickhouse, &arguments.postgres) {
             (Some(url), _) => Self::ClickHouse(ClickHouse::connect(url, trust).await?),
-            (_, Some(url)) => Self::Postgres(postgres::Session::connect(url).await?.into()),
+            (_, Some(url)) => Self::Postgres(postgres::Session::connect(url, zone).await?.into()),
             _ => {
                 let url = arguments.trueup.as_deref().unwrap_or_default();
                 let client = Client::with_token(url, trust, std::env::var(OTHER_TOKEN).ok())?;
@@ -146,7 +146,8 @@ pub(super) async fn run(client: &Client, trust: &Trust, format: Format, argument
         None => queries::of_log(client, arguments.log.unwrap_or_default()).await?,
     };
     let (zone, own) = (trueup::zone(client).await?, System::Trueup(client.clone()));
-    let (other, progress, mut findings) = (System::other(&arguments, trust).await?, output::progress(None), Vec::new());
+    let other = System::other(&arguments, trust, &zone).await?;
+    let (zone, progress, mut findings) = (Zone::named(&zone)?, output::progress(None), Vec::new());
     for (number, query) in (1..).zip(&queries) {
         progress.set_message(format!("query {number} of {}", queries.len()));
         let mut finding = Finding { sql: query.sql.clone(), result: "failed", ..Finding::default() };

@@ -121,6 +121,7 @@ fn postgres_is_compared_and_only_read() {
     let cases = [
         ("select 1", "delete from sales returning 1", "failed"),
         ("select date '2025-07-11'", "select max(ts) from sales", "same"),
+        ("select date '2025-07-11'", "select cast(max(ts) as date) from sales", "same"),
         ("select max(ts) from sales", "select timestamp '2025-07-11 00:00'", "same"),
     ];
     check(&server, &["--postgres", &url], &env, &cases);

@@ -10,6 +10,7 @@ use super::rows::{Kind, Rows};
 use super::timed;
 use crate::Result;
 use crate::postgres::Postgres;
+use crate::sql::quote_text;
 
 const SETTINGS: &str = "set default_transaction_read_only = on; set datestyle = iso; set extra_float_digits = 3; \
                         set standard_conforming_strings = on";
@@ -20,10 +21,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn connect(url: &str) -> Result<Self> {
+    /// In the pipeline's `zone`, so that the same SQL cuts the same days.
+    pub async fn connect(url: &str, zone: &str) -> Result<Self> {
         let server = Postgres::parse(url)?;
         let client = server.connect().await?;
-        client.batch_execute(SETTINGS).await.map_err(|error| server.error(&error))?;
+        client
+            .batch_execute(&format!("{SETTINGS}; set timezone = {}", quote_text(zone)))
+            .await
+            .map_err(|error| server.error(&error))?;
         Ok(Self { server, client })
     }
 

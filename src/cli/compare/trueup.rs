@@ -11,7 +11,6 @@ use super::super::client::{Client, Repeat};
 use super::rows::{Kind, Rows, body};
 use super::timed;
 use crate::query::Cells;
-use crate::sql::Zone;
 use crate::{Error, Result};
 
 pub async fn ask(client: &Client, sql: &str) -> Result<(Rows, Duration)> {
@@ -48,10 +47,10 @@ fn kind(data_type: &DataType) -> Kind {
     }
 }
 
-/// The pipeline's.
-pub async fn zone(client: &Client) -> Result<Zone> {
+/// The name of the pipeline's.
+pub async fn zone(client: &Client) -> Result<String> {
     match ask(client, "select now()").await?.0.kinds.as_slice() {
-        [Kind::Time(Some(name))] => Ok(Zone::named(name)?),
+        [Kind::Time(Some(name))] => Ok(name.clone()),
         _ => Err(Error::Input("the answer is not a trueup's; check the URL".into())),
     }
 }
