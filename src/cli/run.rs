@@ -166,10 +166,11 @@ impl Attempt {
         if !error.is_retryable() {
             return Err(error);
         }
-        tracing::error!("{error}; starting again");
         if afterwards.block_on(async { tokio::time::timeout(Duration::from_millis(1), stop).await }).is_ok() {
+            tracing::warn!("while stopping: {error}");
             return Ok(());
         }
+        tracing::error!("{error}; starting again");
         let next = Restart { failures: self.restart.failures + 1, cause: Some(error.to_string()), ..self.restart };
         Err(next.execute(&self.program))
     }

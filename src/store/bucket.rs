@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey::Client};
+use object_store::aws::{
+    AmazonS3, AmazonS3Builder,
+    AmazonS3ConfigKey::{self, Client},
+};
 use object_store::path::Path as Key;
 use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Handle;
@@ -50,6 +53,16 @@ impl S3Prefix {
         let backoff = BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() };
         let retry = RetryConfig { backoff, max_retries: 4, retry_timeout: Duration::from_secs(10) };
         let builder = AmazonS3Builder::from_env().with_bucket_name(&self.bucket).with_retry(retry);
+        // The client would refuse each request, and not say why.
+        let setting = |key| builder.get_config_value(&key);
+        let endpoint = setting(AmazonS3ConfigKey::S3Endpoint).or(setting(AmazonS3ConfigKey::Endpoint));
+        if endpoint.is_some_and(|url| url.starts_with("http://"))
+            && setting(Client(ClientConfigKey::AllowHttp)).as_deref() == Some("false")
+        {
+            return Err(Error::Input(format!(
+                "the endpoint of {self} has no TLS; use https://, or set AWS_ALLOW_HTTP=true"
+            )));
+        }
         // A large object takes as long as its reader does, so it is silence that ends a request.
         let builder = builder.with_config(Client(ClientConfigKey::Timeout), "1day");
         let built = builder.with_config(Client(ClientConfigKey::ReadTimeout), "30s").build();

@@ -29,6 +29,15 @@ fn a_cluster_keeps_its_store_on_s3() {
 }
 
 #[test]
+fn an_endpoint_without_tls_must_be_allowed() {
+    let Some(s3) = s3_server() else { return };
+    let server = Trueup::new(shop::PIPELINE);
+    let mut run = server.command(&["run", "pipeline.toml", "--data", "s3://ads/store", "--listen", "127.0.0.1:0"]);
+    let output = run.envs(s3.environment()).env_remove("AWS_ALLOW_HTTP").output().must();
+    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["AWS_ALLOW_HTTP=true"]);
+}
+
+#[test]
 fn verify_names_every_damaged_or_missing_file() {
     let server = Trueup::serve(shop::PIPELINE, &[]);
     server.post("orders", &[order(10, "a", 1), order(11, "a", 2)]);
