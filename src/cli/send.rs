@@ -27,7 +27,7 @@ use place::{Lines, Next, Place};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// A server that has gone without a word is given up on, and asked again.
 const LONGEST_REQUEST: Duration = Duration::from_secs(120);
-/// The places of this many files that are gone are kept, in case they come back.
+/// The places of this many files that are gone stay listed. The server keeps the others, and must be asked for them.
 const GONE_FILES_KEPT: usize = 64;
 
 #[derive(clap::Args)]
@@ -167,13 +167,17 @@ impl Shipper {
                 continue;
             }
             let (mut next, mut seen) = (self.logs.all[index].next(places(&senders)), None);
-            if self.takes_over
-                && let Ok(Next::Ship(lines)) = &next
+            if let Ok(Next::Ship(lines)) = &next
                 && let Some(opening) = lines.opening()
             {
-                let standing = self.ask(client, &self.name, Some(opening)).await?;
-                senders.extend(standing.alike);
-                (next, seen) = (self.logs.all[index].next(places(&senders)), standing.seen);
+                let mut standing = self.ask(client, &self.name, Some(opening)).await?;
+                if self.takes_over {
+                    senders.extend(standing.alike);
+                    seen = standing.seen;
+                } else {
+                    standing.gone.retain(|sender, _| *sender == self.name);
+                }
+                next = self.logs.all[index].next(places(&senders).chain(standing.gone.values().flatten()));
             }
             let log = &mut self.logs.all[index];
             let file = log.path.display().to_string();

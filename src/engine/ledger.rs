@@ -135,7 +135,7 @@ impl Book {
 
     /// Answers every write, and returns the receipts that are now durable.
     fn append(&mut self, waiting: Vec<Waiting>) -> Vec<Receipt> {
-        let (mut actions, mut feeds, mut receipts, mut outcomes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut actions, mut feeds, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
         for Waiting { pieces, mut receipt, others, outcome } in waiting {
             let line = |piece: &Piece| self.catalog.tables.get(&piece.table).and_then(|table| table.line);
             if pieces.iter().any(|piece| Some(piece.day) < line(piece)) {
@@ -159,10 +159,10 @@ impl Book {
             }
             actions.extend(others.actions);
             feeds.extend(others.feeds);
-            receipts.extend(receipt);
+            actions.extend(receipt.map(Action::Receipt));
             outcomes.push((outcome, shadowed));
         }
-        actions.extend(receipts.iter().cloned().map(Action::Receipt));
+        let receipts = actions.iter().filter_map(Action::receipt).cloned().collect();
         let committed = self.record(actions, None).map(|()| self.publish(feeds, Command::None));
         for (outcome, shadowed) in outcomes {
             _ = outcome.set(committed.clone().map(|visible| Appended { epoch: self.catalog.epoch, shadowed, visible }));

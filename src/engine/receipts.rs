@@ -14,7 +14,7 @@ const KEYS_IN_A_FILE: usize = 16_384;
 
 impl Core {
     pub fn write_file_receipts(&self, earlier: &[Arc<StoredFile>], recent: &[Receipt]) -> Result<Vec<Arc<StoredFile>>> {
-        let recent: Vec<_> = recent.iter().filter(|receipt| matches!(receipt, Receipt::File { .. })).collect();
+        let recent: Vec<_> = recent.iter().filter(|receipt| !matches!(receipt, Receipt::Key { .. })).collect();
         if recent.is_empty() {
             return Ok(earlier.to_vec());
         }

@@ -16,7 +16,7 @@ use super::write::Turn;
 use crate::Result;
 use crate::error::local_fault;
 use crate::parallel::Claim;
-use crate::store::{Action, Taken};
+use crate::store::{Action, Receipt, Taken};
 
 /// How far a partition has been read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +104,23 @@ impl Engine {
         let snapshot = self.core().applier.snapshot();
         let notes = snapshot.catalog.notes.range(prefix.to_owned()..);
         notes.map_while(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), Arc::clone(value)))).collect()
+    }
+
+    fn opening_hash(&self, stream: usize, opening: u64) -> u128 {
+        let name = format!("{} {} {opening}", self.core().stream_name(stream), self.times_dropped(stream));
+        xxh3_128(name.as_bytes())
+    }
+
+    /// The action that keeps a place for ever, among those of the files whose first lines have this hash.
+    pub(crate) fn keep_place(&self, stream: usize, opening: u64, text: String) -> Action {
+        Action::Receipt(Receipt::Place { opening: self.opening_hash(stream, opening), text })
+    }
+
+    /// Those of every commit so far.
+    pub(crate) fn kept_places(&self, stream: usize, opening: u64) -> Vec<String> {
+        let (core, opening) = (self.core(), self.opening_hash(stream, opening));
+        let _no_commit = core.ledger.lock();
+        core.ledger.receipts.lock().places(opening).to_vec()
     }
 
     /// Waits for the sole right to read a note and then write it.

@@ -2,12 +2,12 @@
 //!
 //! A sender keeps nothing. What it has shipped is a note in the store, which each shipment replaces in the commit
 //! that holds its lines, and only if it was made from the note that is there. Before it begins a
-//! file, a sender can ask which others have one that opens alike.
+//! file, a sender can ask which others have one that opens alike. A place that leaves a note is kept as a receipt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::decode::{MessageDecoder, Messages};
 use crate::engine::{Engine, Written};
@@ -50,14 +50,43 @@ pub struct Seen {
     digest: u64,
 }
 
-/// What a sender is told. `alike` and `seen` answer its asking about a first line.
+/// What a sender is told. `alike`, `gone` and `seen` answer its asking about a first line.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Standing<T = Value> {
     #[serde(flatten)]
     pub shipped: Shipped<T>,
     /// The senders that have such a file, by name.
     pub alike: BTreeMap<String, Shipped<T>>,
+    /// The places of such files that no sender lists any more, by the names of those that did.
+    pub gone: BTreeMap<String, T>,
     pub seen: Option<Seen>,
+}
+
+/// The places in a state, with their ids. The state of a shipper other than `trueup send` is any JSON, and has none.
+fn places(state: &Value) -> impl Iterator<Item = (u64, &Value)> {
+    state.as_array().into_iter().flatten().filter_map(|place| Some((place["id"].as_u64()?, place)))
+}
+
+/// The actions that keep the places which `before` has and `after` lacks.
+fn keep_dropped(engine: &Engine, stream: usize, sender: &str, before: &Shipped, after: &Shipped) -> Vec<Action> {
+    let listed: BTreeSet<u64> = after.state.iter().flat_map(places).map(|(id, _)| id).collect();
+    let dropped = before.state.iter().flat_map(places).filter(|(id, _)| !listed.contains(id));
+    let keep =
+        |place: &Value| Some(engine.keep_place(stream, place["head"][0].as_u64()?, json!([sender, place]).to_string()));
+    dropped.filter_map(|(_, place)| keep(place)).collect()
+}
+
+/// Of each file that none of `listing` has, the furthest place that was kept.
+fn gone(engine: &Engine, stream: usize, opening: u32, listing: &BTreeMap<String, Shipped>) -> BTreeMap<String, Value> {
+    let kept = engine.kept_places(stream, opening.into());
+    let mut kept: Vec<(String, Value)> = kept.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
+    kept.sort_by_key(|(_, place)| std::cmp::Reverse(place["end"].as_u64()));
+    let listed = listing.values().flat_map(|shipped| &shipped.state).flat_map(places);
+    let (mut met, mut gone) = (BTreeSet::from_iter(listed.map(|(id, _)| Some(id))), BTreeMap::<_, Vec<_>>::new());
+    for (sender, place) in kept.into_iter().filter(|(_, place)| met.insert(place["id"].as_u64())) {
+        gone.entry(sender).or_default().push(place);
+    }
+    gone.into_iter().map(|(sender, places)| (sender, places.into())).collect()
 }
 
 fn note_name(engine: &Engine, stream: &str, sender: &str) -> Result<String> {
@@ -68,12 +97,11 @@ fn note_name(engine: &Engine, stream: &str, sender: &str) -> Result<String> {
     Ok(format!("sender/{stream}/{sender}"))
 }
 
-/// Finds nothing in the state of a shipper other than `trueup send`, which is any JSON.
 fn alike(engine: &Engine, stream: &str, opening: u32) -> Result<(BTreeMap<String, Shipped>, Seen)> {
     let (mut senders, mut digest) = (BTreeMap::new(), 0);
     for (sender, note) in engine.notes_under(&note_name(engine, stream, "")?) {
-        let places = note["state"].as_array().into_iter().flatten().filter(|place| place["head"][0] == opening);
-        if let Some(ids) = places.filter_map(|place| place["id"].as_u64()).reduce(u64::wrapping_add) {
+        let alike = places(&note["state"]).filter(|(_, place)| place["head"][0] == opening);
+        if let Some(ids) = alike.map(|(id, _)| id).reduce(u64::wrapping_add) {
             let sequence = note["sequence"].as_u64().unwrap_or_default();
             senders.insert(sender, Shipped { sequence, state: Some(note["state"].clone()) });
             digest = ids.wrapping_add(digest);
@@ -85,8 +113,11 @@ fn alike(engine: &Engine, stream: &str, opening: u32) -> Result<(BTreeMap<String
 pub fn shipped(engine: &Engine, stream: &str, sender: &str, opening: Option<u32>) -> Result<Standing> {
     let name = note_name(engine, stream, sender)?;
     let _turn = engine.claim_note(&name);
-    let (alike, seen) = opening.map(|opening| alike(engine, stream, opening)).transpose()?.unzip();
-    Ok(Standing { shipped: engine.read_note(&name)?.unwrap_or_default(), alike: alike.unwrap_or_default(), seen })
+    let shipped = engine.read_note(&name)?.unwrap_or_default();
+    let Some(opening) = opening else { return Ok(Standing { shipped, ..Standing::default() }) };
+    let (alike, seen) = alike(engine, stream, opening)?;
+    let gone = gone(engine, engine.pipeline().stream(stream)?, opening, &alike);
+    Ok(Standing { shipped, alike, gone, seen: Some(seen) })
 }
 
 pub fn receive(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Written> {
@@ -127,10 +158,13 @@ fn commit(engine: &Engine, stream: &str, sender: &str, body: &[u8]) -> Result<Wr
         return Err(Error::Unavailable(format!("another sender has just begun a file like {file}; send again")));
     }
     let _turn = engine.claim_note(&name);
-    let next = engine.read_note::<Shipped>(&name)?.unwrap_or_default().sequence + 1;
+    let before = engine.read_note::<Shipped>(&name)?.unwrap_or_default();
+    let next = before.sequence + 1;
     if shipped.sequence != next {
         let given = shipped.sequence;
         return Err(Error::Refused(format!("the sender's next shipment is {next}, not {given}; read its state again")));
     }
-    engine.intake(number, file).flush(decoded, vec![Action::note(name, &shipped)?])
+    let mut actions = keep_dropped(engine, number, sender, &before, &shipped);
+    actions.push(Action::note(name, &shipped)?);
+    engine.intake(number, file).flush(decoded, actions)
 }

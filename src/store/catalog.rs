@@ -163,6 +163,10 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn receipt(&self) -> Option<&Receipt> {
+        if let Self::Receipt(receipt) = self { Some(receipt) } else { None }
+    }
+
     pub fn note(name: impl Into<String>, value: &impl Serialize) -> Result<Self> {
         let value = serde_json::to_value(value).map_err(|error| Error::Internal(error.to_string()))?;
         Ok(Self::Note { name: name.into(), value: Arc::new(value) })

@@ -52,12 +52,15 @@ pub enum Receipt {
     },
     /// A request, under a hash of its stream and idempotency key. `time` is by [`Keys::now`].
     Key { key: u128, body: u128, time: i64, counts: Counts },
+    /// A place in a file that its sender no longer lists, as JSON, under a hash of its stream and its first line.
+    Place { opening: u128, text: String },
 }
 
 #[derive(Default)]
 pub struct Receipts {
     files: HashMap<u128, Vec<Prefix>>,
     unended: HashMap<u128, Vec<Unended>>,
+    places: HashMap<u128, Vec<String>>,
     pub keys: Keys,
 }
 
@@ -81,6 +84,7 @@ impl Receipts {
                 }
             }
             Receipt::Key { key, body, time, counts } => self.keys.insert(key, body as u64, time, counts),
+            Receipt::Place { opening, ref text } => self.places.entry(opening).or_default().push(text.clone()),
         }
     }
 
@@ -91,9 +95,19 @@ impl Receipts {
         (prefixes.chain(unended.iter().map(|rows| rows.prefix)).collect(), unended)
     }
 
+    pub fn places(&self, opening: u128) -> &[String] {
+        self.places.get(&opening).map_or(&[], Vec::as_slice)
+    }
+
+    /// All but the keys.
     pub fn all_files(&self) -> Vec<Receipt> {
         let file = |head, prefixes, unended| Receipt::File { head, prefixes, unended };
         let files = self.files.iter().map(|(&head, prefixes)| file(head, prefixes.clone(), Vec::new()));
-        files.chain(self.unended.iter().map(|(&head, rows)| file(head, Vec::new(), rows.clone()))).collect()
+        let unended = self.unended.iter().map(|(&head, rows)| file(head, Vec::new(), rows.clone()));
+        let places = self
+            .places
+            .iter()
+            .flat_map(|(&opening, texts)| texts.iter().map(move |text| Receipt::Place { opening, text: text.clone() }));
+        files.chain(unended).chain(places).collect()
     }
 }

@@ -173,9 +173,8 @@ impl Trail {
         for file in self.checkpoint.receipt_files() {
             self.files.read_json::<Vec<Receipt>>(file)?.iter().for_each(|receipt| receipts.insert(receipt));
         }
-        let receipt =
-            |action: &Action| if let Action::Receipt(receipt) = action { Some(receipt.clone()) } else { None };
-        let recent: Vec<_> = self.records.iter().flat_map(|record| &record.actions).filter_map(receipt).collect();
+        let actions = self.records.iter().flat_map(|record| &record.actions);
+        let recent: Vec<_> = actions.filter_map(Action::receipt).cloned().collect();
         recent.iter().for_each(|receipt| receipts.insert(receipt));
         Ok((receipts, recent))
     }

@@ -100,6 +100,25 @@ fn a_sender_goes_on_with_the_files_that_others_began() {
 }
 
 #[test]
+fn files_that_come_back_after_many_others_are_not_shipped_again() {
+    for name in ["", "--name apart"] {
+        let mut server = Trueup::serve(PIPELINE, &[]);
+        let send =
+            |server: &Trueup, folder| server.run(&format!("send {name} orders={folder}/*"), &[])["accepted"].clone();
+        (1..=70).for_each(|number| server.write(&format!("january/{number}.log"), orders(number..=number)));
+        server.write("february/1.log", orders(71..=72));
+        assert_eq!([send(&server, "january"), send(&server, "february")], [70, 2]);
+        server.run("checkpoint", &[]);
+        server.restart().must();
+        assert_eq!(send(&server, "january"), 0);
+        (1..=70)
+            .for_each(|number| append(&server, &format!("january/{number}.log"), &orders(72 + number..=72 + number)));
+        assert_eq!([send(&server, "january"), send(&server, "january")], [70, 0]);
+        expect_orders(&server, 142);
+    }
+}
+
+#[test]
 fn files_of_two_hosts_that_only_open_alike_are_both_shipped() {
     let server = Trueup::serve(PIPELINE, &[]);
     server.write("there.log", format!("started\n{}", orders(1..=10)));
