@@ -10,14 +10,12 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::reader::StreamDecoder;
 use chrono::NaiveDate;
-use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
 
 use super::client::{Client, Repeat, cut_off};
 use super::output::{Format, Table, counted, print_result, progress};
 use super::{file_error, unless_interrupted};
+use crate::query::{FileFormat, write_file};
 use crate::server::{EPOCH_HEADER, TableView, is_day_or_time};
 use crate::spool::{Spool, split_by_day};
 use crate::sql::quote_name;
@@ -25,7 +23,6 @@ use crate::{Error, Result};
 
 /// What Hive, Spark and DuckDB read as null.
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
-const LARGEST_ROW_GROUP_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -106,21 +103,23 @@ fn create(path: PathBuf, made: &mut Vec<PathBuf>) -> Result<File> {
 }
 
 async fn write_parquet(
-    file: File,
+    mut file: File,
     schema: SchemaRef,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<(), Box<dyn std::error::Error>> {
-    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-    let mut writer = ArrowWriter::try_new(file, schema, Some(properties.build()))?;
+    // On a thread of its own, so that a signal is noticed meanwhile.
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+    let writing = tokio::task::spawn_blocking(move || {
+        let batches = std::iter::from_fn(|| receiver.blocking_recv());
+        write_file(schema, batches, FileFormat::Parquet, &mut file).map(|()| file)
+    });
     for batch in batches {
-        writer.write(&batch?)?;
-        if writer.memory_size() > LARGEST_ROW_GROUP_BYTES {
-            writer.flush()?;
+        if sender.send(batch).await.is_err() {
+            break;
         }
-        // A signal is noticed here.
-        tokio::task::yield_now().await;
     }
-    Ok(writer.into_inner()?.sync_all()?)
+    drop(sender);
+    Ok(writing.await??.sync_all()?)
 }
 
 /// How a table's columns become folders and files.
