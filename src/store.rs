@@ -30,7 +30,7 @@ mod trail;
 pub use bucket::{Bucket, Object, S3Prefix};
 pub use catalog::{Action, Catalog, Copy, Day, Definition, RollupState, Table};
 pub use dimension::{DimensionState, Indexed, Layer, StoredColumn, StoredDimension};
-pub use file::{Files, StoredFile};
+pub use file::{Files, StoredFile, WRITE_BYTES};
 pub use ids::Ids;
 pub use job::{Change, Job, JobKind, JobState, Mover, RollupChange, StreamChange, Unmatched};
 pub use journal::{Addition, Delivered, Entry, Frame, Frames, Histories, History, Journal};

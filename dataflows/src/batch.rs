@@ -6,7 +6,7 @@
 //! record  = length of data (varint), data, difference
 //! index   = an extent for each block, then one for each filter page
 //! extent  = offset, length, first key, last key, checksum          8 bytes each, little-endian
-//! trailer = updates, filter pages, checksum of the index and of those two, magic
+//! trailer = updates, filter pages, latest time, checksum of the index and of those three, magic
 //! ```
 //!
 //! Updates are ordered by key and then data, and no two share both. A batch that is opened again checks
@@ -29,9 +29,11 @@ pub use builder::Builder;
 pub use slice::Slice;
 
 const BLOCK: usize = 128;
+/// How many keys around a guess are searched first.
+const NEAR: usize = 20;
 const EXTENT_BYTES: usize = 40;
-const TRAILER_BYTES: usize = 32;
-const MAGIC: u64 = u64::from_le_bytes(*b"trueup-1");
+const TRAILER_BYTES: usize = 40;
+const MAGIC: u64 = u64::from_le_bytes(*b"trueup-2");
 
 /// A run that is cut off or fails its checksum.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -55,10 +57,12 @@ impl<'a> Record<'a> {
     }
 
     /// Appends the record whose data is `parts`, joined.
-    #[inline]
-    pub(crate) fn write(out: &mut Vec<u8>, parts: &[&[u8]], difference: &[u8]) {
+    #[inline(always)]
+    pub(crate) fn write<const PARTS: usize>(out: &mut Vec<u8>, parts: [&[u8]; PARTS], difference: &[u8]) {
         lanes::put_unsigned(out, parts.iter().map(|part| part.len()).sum::<usize>() as u128);
-        parts.iter().for_each(|part| out.extend_from_slice(part));
+        for part in parts {
+            out.extend_from_slice(part);
+        }
         out.extend_from_slice(difference);
     }
 }
@@ -134,6 +138,11 @@ impl Batch {
         &self.bytes
     }
 
+    /// No row in it is later than this. Only a batch with a filter holds rows.
+    pub(crate) fn latest(&self) -> i64 {
+        word_at(&self.bytes, self.bytes.len().saturating_sub(TRAILER_BYTES) + 16) as i64
+    }
+
     /// Fails if any block read so far was damaged.
     pub fn check(&self) -> Result<(), Damaged> {
         if self.damaged.load(Relaxed) { Err(self.damage()) } else { Ok(()) }
@@ -192,8 +201,8 @@ impl Batch {
     #[inline]
     fn guess(&self, block: usize, key: u64) -> usize {
         let (first, last) = self.extent_keys(block);
-        let share = key.saturating_sub(first) as f32 / (last - first).max(1) as f32;
-        (block * BLOCK + ((share * BLOCK as f32) as usize).min(BLOCK - 1)).min(self.updates - 1)
+        let share = (key.saturating_sub(first) >> 1) as i64 as f32 / ((last - first) >> 1 | 1) as i64 as f32;
+        (block * BLOCK + ((share * BLOCK as f32) as u32 as usize).min(BLOCK - 1)).min(self.updates - 1)
     }
 
     /// The first position whose key is not `before`, looking near the position `hint`.
@@ -226,11 +235,33 @@ impl<'a> Block<'a> {
         self.keys.get(position % BLOCK).map_or(0, |key| u64::from_le_bytes(*key))
     }
 
+    /// The places of the keys around a position, among which a guess seldom misses.
+    #[inline]
+    fn around(&self, position: usize) -> Range<usize> {
+        let start = (position % BLOCK).saturating_sub(NEAR / 2).min(self.keys.len().saturating_sub(NEAR));
+        start..self.keys.len().min(start + NEAR)
+    }
+
+    #[inline]
+    fn prefetch_around(&self, position: usize) {
+        prefetch(self.keys[self.around(position)].as_flattened());
+        prefetch_line(self.ends.as_ptr().wrapping_add(position % BLOCK).cast());
+    }
+
+    /// The first position whose key is not below `key`, which is likely to be near `guess`.
+    #[inline]
+    fn find(&self, key: u64, guess: usize) -> usize {
+        let (near, is_below) = (self.around(guess), |other: &[u8; 8]| u64::from_le_bytes(*other) < key);
+        let found = near.start + self.keys[near.clone()].partition_point(is_below);
+        let is_sure = (found > near.start || found == 0) && found < near.end;
+        guess / BLOCK * BLOCK + if is_sure { found } else { self.keys.partition_point(is_below) }
+    }
+
     /// Starts to fetch what a reader of this position will soon come to.
     #[inline]
     pub fn prefetch_after(&self, position: usize) {
         let next = self.raw(position).as_ptr_range().end;
-        [256, 320].into_iter().for_each(|ahead| prefetch_line(next.wrapping_add(ahead)));
+        [768, 832].into_iter().for_each(|ahead| prefetch_line(next.wrapping_add(ahead)));
     }
 
     #[inline]
@@ -272,9 +303,11 @@ mod tests {
     fn sample(numbers: u64) -> Vec<u8> {
         let mut updates: Vec<_> = (0..numbers).flat_map(|n| (0..n % 3).map(move |i| (key(n), [i as u8]))).collect();
         updates.sort_unstable();
-        let mut builder = Builder::for_run(Vec::new(), true);
+        let mut bytes = Vec::new();
+        let mut builder = Builder::for_run(&mut bytes, true);
         updates.iter().for_each(|(key, data)| builder.push(*key, Record { data, difference: lanes::ONE }));
-        builder.finish().unwrap()
+        builder.finish().unwrap();
+        bytes
     }
 
     #[test]

@@ -74,7 +74,7 @@ pub struct Sorter(Updates);
 impl Sorter {
     /// Adds an update whose difference is not zero.
     pub fn push(&mut self, key: u64, record: Record<'_>) {
-        self.0.push(key, &[record.data], record.difference);
+        self.0.push(key, [record.data], record.difference);
     }
 
     /// The batch, unless all cancels. Only a `filtered` one can answer [`Slice::locate`].

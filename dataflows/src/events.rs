@@ -64,7 +64,7 @@ impl Shared {
             sessions_of: plan.sessions_of_streams(),
             horizons: vec![i64::MIN; plan.streams.len()],
             released: vec![None; 1 + plan.sessions.len()],
-            outbox: Outbox::new(plan.arrangements().len(), peers),
+            outbox: Outbox::new(&plan, peers),
             combiners: [false, true].map(|staged| Combiner::for_plan(&plan, staged)),
             plan,
             seed,

@@ -25,7 +25,7 @@ use crate::parcel::{Parcel, ToItsWorker};
 use crate::plan::{Arrangement, Plan};
 use crate::sums::Sums;
 use crate::trace::{Contents, Keep, Pile, PileTrace, Piles, Runs};
-use crate::{Epoch, Tally, keyed};
+use crate::{Epoch, Tally, keyed, keys};
 
 /// More hot batches than this make look-ups dear, so they go to disk whatever their size.
 const MOST_HOT_BATCHES: usize = 48;
@@ -272,7 +272,7 @@ impl Dataflow {
         let mut shared = shared.borrow_mut();
         shared.horizons.clone_from(&horizons);
         let keep: Keep = Arc::new(move |_, data| {
-            let (stream, time) = keyed::stream_and_time(data);
+            let (stream, time) = keys::stream_and_time(data);
             horizons.get(stream).is_none_or(|&horizon| time >= horizon)
         });
         for keyed in 0..shared.plan.number(Arrangement::Repeats) {

@@ -11,18 +11,18 @@
 mod changes;
 mod emit;
 mod read;
+mod search;
 mod view;
-
-use std::ops::Range;
 
 pub use read::session_events;
 
 use self::changes::{Changes, Step};
 use self::emit::{Emitter, Targets};
-use self::view::{Kinds, LIVE, NEW_LIVE, NEW_STAGED, PREFIX, Part, STAGED, Status};
-use crate::batch::{Batch, Slice, gallop};
+use self::search::{Found, Kinded, Search};
+use self::view::{Kinds, LIVE, NEW_LIVE, NEW_STAGED, Part, STAGED, Status};
+use crate::batch::{Record, Slice, gallop};
 use crate::events::Shared;
-use crate::merge::Merge;
+use crate::keys::PREFIX;
 use crate::plan::{Arrangement, SessionPlan};
 use crate::trace::Contents;
 use crate::{keys, lanes};
@@ -32,44 +32,6 @@ const TO_LIVE_ALONE: Targets = &[(false, 1), (true, -1)];
 const TO_STAGED: Targets = &[(true, 1)];
 const LIVE_STEP: Step = Step { before: LIVE, after: LIVE | NEW_LIVE };
 const STAGED_STEP: Step = Step { before: LIVE | STAGED, after: LIVE | STAGED | NEW_LIVE | NEW_STAGED };
-
-/// Keys are looked up this many at a time, so that what was found is still in cache when it is used.
-const KEYS_AT_ONCE: usize = 4096;
-
-/// The stream and the time of a keyed arrangement's update.
-pub(crate) fn stream_and_time(data: &[u8]) -> (usize, i64) {
-    (data.get(PREFIX - 1).map_or(0, |&stream| stream.into()), keys::time_of(data.get(PREFIX..).unwrap_or_default()))
-}
-
-/// The updates that one batch has for one 64-bit key.
-#[derive(Clone)]
-struct Found<'a> {
-    key: usize,
-    kind: Kinds,
-    batch: &'a Batch,
-    range: Range<usize>,
-}
-
-/// Some updates of a keyed arrangement, each slice with its kind.
-#[derive(Default)]
-struct Kinded {
-    slices: Vec<Slice>,
-    kinds: Vec<Kinds>,
-}
-
-impl Kinded {
-    /// The live updates, and the staged ones up to the key `released`.
-    fn of(contents: &[Contents], released: Option<u64>, live: Kinds, staged: Kinds) -> Self {
-        let mut all = Self::default();
-        for contents in contents {
-            all.slices.extend_from_slice(&contents.live);
-            all.kinds.resize(all.slices.len(), live);
-            all.slices.extend(released.into_iter().flat_map(|last| Slice::restrict_all(&contents.staged, &(0..=last))));
-            all.kinds.resize(all.slices.len(), staged);
-        }
-        all
-    }
-}
 
 /// Emits what `new` changes, given `history`. `session` is `None` for the arrangement by id.
 pub(crate) fn apply(shared: &mut Shared, session: Option<usize>, history: &[Contents], new: &Contents) {
@@ -97,37 +59,12 @@ fn number(shared: &Shared, session: Option<usize>) -> usize {
 fn emit_changes(shared: &mut Shared, session: Option<usize>, history: &Kinded, new: &Kinded) {
     let plan = session.map(|session| shared.plan.sessions[session].clone());
     let parts = std::iter::repeat_with(Vec::new).take(shared.plan.streams.len()).collect();
+    let reaches = Vec::from_iter((0..shared.plan.streams.len()).map(|stream| shared.plan.reach(session, stream)));
+    let mut search = Search::new(history, new, reaches, plan.as_ref().map(|session| session.root));
     let emitter = Emitter::new(shared, session);
     let mut operator = Operator { plan, emitter, changes: Changes::default(), parts, pieces: Vec::new() };
-
-    let mut fresh = Merge::new(&new.slices);
-    let (mut keys, mut found, mut older) = (Vec::new(), Vec::new(), Vec::new());
-    loop {
-        keys.clear();
-        found.clear();
-        older.clear();
-        while keys.len() < KEYS_AT_ONCE {
-            let key = keys.len();
-            let note = |slice: usize, range| {
-                found.push(Found { key, kind: new.kinds[slice], batch: &new.slices[slice].batch, range })
-            };
-            let Some(next) = fresh.next_key(note) else { break };
-            keys.push(next);
-        }
-        if keys.is_empty() {
-            return operator.emitter.finish();
-        }
-        for (slice, &kind) in history.slices.iter().zip(&history.kinds) {
-            slice.locate(&keys, |key, range| older.push(Found { key, kind, batch: &slice.batch, range }));
-        }
-        older.sort_by_key(|found| found.key);
-        let mut rest = &older[..];
-        for new in found.chunk_by(|a, b| a.key == b.key) {
-            let old;
-            (old, rest) = rest.split_at(rest.iter().take_while(|found| found.key == new[0].key).count());
-            operator.key(new, old);
-        }
-    }
+    while search.next_keys(|new, old| operator.key(new, old)) {}
+    operator.emitter.finish();
 }
 
 struct Operator<'s, 'a> {
@@ -145,18 +82,39 @@ impl<'a> Operator<'_, 'a> {
     fn key(&mut self, new: &[Found<'a>], old: &[Found<'a>]) {
         match (new, old) {
             ([only], []) if only.range.len() == 1 => self.lone_row(only),
+            _ if self.is_one_root_at_most(new, old) => {}
             _ => self.rows(new, old),
         }
     }
 
-    /// Most keys come as one row with no history: it stands, and has no root. A root has been counted already.
+    /// Whether a key has no follower, and in no view a second root, as when a correction replaces its root. Then
+    /// nothing changes, since roots are counted as they are sent.
+    #[inline]
+    fn is_one_root_at_most(&self, new: &[Found<'a>], old: &[Found<'a>]) -> bool {
+        let Some(root) = self.plan.as_ref().map(|session| session.root) else { return false };
+        let (mut counts, horizon, mut low) = ([0; 4], self.emitter.horizon(root), None);
+        for Found { kind, batch, range, .. } in old.iter().chain(new) {
+            if range.len() > 2 {
+                return false;
+            }
+            for Record { data, difference } in range.clone().map(|position| batch.record(position)) {
+                let (stream, time) = keys::stream_and_time(data);
+                if stream != root || time < horizon || *low.get_or_insert(keys::word(data)) != keys::word(data) {
+                    return false;
+                }
+                counts[kind.trailing_zeros() as usize] += lanes::count(difference);
+            }
+        }
+        let rows = |kinds: Kinds| (0..4).map(|kind| counts[kind] * i64::from(kinds >> kind & 1)).sum::<i64>();
+        [LIVE_STEP, STAGED_STEP].iter().all(|step| rows(step.before) <= 1 && rows(step.after) <= 1)
+    }
+
+    /// A row with no other in its reach stands, and has no root.
     #[inline]
     fn lone_row(&mut self, found: &Found<'a>) {
         let record = found.batch.record(found.range.start);
-        let (stream, row) = (record.data[PREFIX - 1].into(), &record.data[PREFIX..]);
-        if self.plan.as_ref().is_some_and(|session| session.root == stream) {
-            return;
-        }
+        let Some((prefix, row)) = record.data.split_first_chunk::<PREFIX>() else { return };
+        let stream = prefix[PREFIX - 1].into();
         let sign = lanes::count(record.difference) as i8;
         self.emitter.targets = if found.kind == NEW_LIVE { TO_LIVE } else { TO_STAGED };
         self.emitter.status(stream, row, Status::Standing, sign);

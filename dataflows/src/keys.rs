@@ -28,6 +28,15 @@ pub fn time_of(row: &[u8]) -> i64 {
     word(row) as i64 ^ i64::MIN
 }
 
+/// In a keyed arrangement, the low half of the key and the stream's number come before each row.
+pub(crate) const PREFIX: usize = 9;
+
+/// The stream and the time of a keyed arrangement's update.
+#[inline]
+pub(crate) fn stream_and_time(data: &[u8]) -> (usize, i64) {
+    data.get(PREFIX - 1..).and_then(<[u8]>::split_first).map_or((0, 0), |(&stream, row)| (stream.into(), time_of(row)))
+}
+
 /// The big-endian word with which `bytes` begin, or zero.
 #[inline]
 pub fn word(bytes: &[u8]) -> u64 {

@@ -5,8 +5,9 @@
 /// The difference +1 in lane 0.
 pub const ONE: &[u8] = &[2];
 
-#[inline]
-pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut value: u128) {
+/// Appends a varint: seven bits to a byte, the lowest first.
+#[inline(always)]
+pub fn put_unsigned(out: &mut Vec<u8>, mut value: u128) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -14,18 +15,18 @@ pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut value: u128) {
     out.push(value as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn take_unsigned(bytes: &mut &[u8]) -> Option<u128> {
-    let (&first, mut rest) = bytes.split_first()?;
-    let mut value = u128::from(first & 0x7f);
-    let (mut more, mut shift) = (first >= 0x80, 7);
-    while more {
-        let (&byte, tail) = rest.split_first()?;
-        value |= u128::from(byte & 0x7f).wrapping_shl(shift);
-        (more, shift, rest) = (byte >= 0x80, shift + 7, tail);
-    }
-    *bytes = rest;
+    let (&first, rest) = bytes.split_first()?;
+    let value;
+    (value, *bytes) = if first < 0x80 { (first.into(), rest) } else { take_long(bytes)? };
     Some(value)
+}
+
+#[inline(never)]
+fn take_long(bytes: &[u8]) -> Option<(u128, &[u8])> {
+    let (digits, rest) = bytes.split_at(bytes.iter().position(|&byte| byte < 0x80)? + 1);
+    Some((digits.iter().rfold(0, |value, byte| value << 7 | u128::from(byte & 0x7f)), rest))
 }
 
 /// Appends the encoding of `lanes`.
@@ -38,9 +39,20 @@ pub fn encode(lanes: &[i128], out: &mut Vec<u8>) {
 }
 
 /// The lanes up to the last that is not zero.
-#[inline]
-pub fn decode(mut bytes: &[u8]) -> impl Iterator<Item = i128> {
-    std::iter::from_fn(move || take_unsigned(&mut bytes).map(|value| (value >> 1) as i128 ^ -((value & 1) as i128)))
+#[inline(always)]
+pub fn decode(bytes: &[u8]) -> impl Iterator<Item = i128> {
+    Decoder(bytes)
+}
+
+struct Decoder<'a>(&'a [u8]);
+
+impl Iterator for Decoder<'_> {
+    type Item = i128;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<i128> {
+        take_unsigned(&mut self.0).map(|value| (value >> 1) as i128 ^ -((value & 1) as i128))
+    }
 }
 
 /// Lane 0, which counts rows.

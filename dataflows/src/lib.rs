@@ -41,7 +41,7 @@
 //!
 //!     fn evaluate(&mut self, _: Table, _: usize, events: &[Event<'_>], sums: &mut Sums<'_>) {
 //!         for click in events.iter().filter(|click| click.root.is_some()) {
-//!             sums.lanes(0, b"all", 3)[0] += i128::from(click.sign);
+//!             sums.add(0, b"all", 3, |lanes| lanes[0] += i128::from(click.sign));
 //!         }
 //!     }
 //! }

@@ -26,6 +26,8 @@ pub struct Merge<'a> {
     cursors: Vec<Cursor<'a>>,
     /// Each cursor's key, side by side so that finding the least is a tight loop.
     keys: Vec<u64>,
+    /// Room for the places of the cursors that are at the least key.
+    tied: Vec<usize>,
     least: Vec<(usize, Record<'a>)>,
     adder: Adder,
 }
@@ -39,28 +41,21 @@ impl<'a> Merge<'a> {
         let cursors: Vec<_> =
             slices.iter().enumerate().filter(|(_, slice)| !slice.range.is_empty()).map(cursor).collect();
         let keys = cursors.iter().map(|cursor| cursor.block.key(cursor.position)).collect();
-        Self { slices, cursors, keys, least: Vec::new(), adder: Adder::default() }
+        Self { slices, tied: vec![0; cursors.len()], cursors, keys, least: Vec::new(), adder: Adder::default() }
     }
 
     /// Shows every update to `visit`. On an error, what was shown is not to be trusted.
     #[inline]
     pub fn for_each(mut self, mut visit: impl FnMut(u64, &'a [u8], &[u8])) -> Result<(), Damaged> {
-        while !self.keys.is_empty() {
-            let (mut first, mut key, mut ties) = (0, self.keys[0], 0);
-            for (index, &other) in self.keys.iter().enumerate() {
-                first = std::hint::select_unpredictable(other < key, index, first);
-                key = key.min(other);
-            }
-            for &other in &self.keys {
-                ties += usize::from(other == key);
-            }
+        while let Some((key, ties)) = self.least_key() {
             if ties == 1 {
+                let first = self.tied[0];
                 let record = self.cursors[first].record();
                 visit(key, record.data, record.difference);
                 self.advance(first);
                 continue;
             }
-            self.find_least_data(key);
+            self.find_least_data(ties);
             let difference = self.adder.sum(self.least.iter().map(|(_, record)| record.difference));
             if !difference.is_empty() {
                 visit(key, self.least[0].1.data, difference);
@@ -73,28 +68,39 @@ impl<'a> Merge<'a> {
         self.slices.iter().try_for_each(|slice| slice.batch.check())
     }
 
-    /// Passes over the next key, showing where each slice has it.
-    #[inline]
-    pub(crate) fn next_key(&mut self, mut visit: impl FnMut(usize, Range<usize>)) -> Option<u64> {
-        let key = self.keys.iter().copied().min()?;
+    /// Passes over the next key, showing where each slice has it, and its first update there.
+    #[inline(always)]
+    pub(crate) fn next_key(&mut self, mut visit: impl FnMut(usize, Range<usize>, Record<'a>)) -> Option<u64> {
+        let (key, ties) = self.least_key()?;
         // From the back, since a finished cursor gives its place to the last one.
-        for index in (0..self.keys.len()).rev() {
-            if self.keys[index] == key {
-                let (number, start, mut end) = (self.cursors[index].number, self.cursors[index].position, 0);
-                while self.cursors.get(index).is_some_and(|cursor| cursor.number == number) && self.keys[index] == key {
-                    end = self.cursors[index].position + 1;
-                    self.advance(index);
-                }
-                visit(number, start..end);
+        for tie in (0..ties).rev() {
+            let index = self.tied[tie];
+            let cursor = &self.cursors[index];
+            let (number, first, mut range) = (cursor.number, cursor.record(), cursor.position..cursor.position + 1);
+            while self.advance(index) && self.keys[index] == key {
+                range.end += 1;
             }
+            visit(number, range, first);
         }
         Some(key)
     }
 
+    /// The least key, and how many cursors are at it. They are the first of `tied`. No branch depends on the keys.
+    #[inline(always)]
+    fn least_key(&mut self) -> Option<(u64, usize)> {
+        let (mut least, mut ties) = (*self.keys.first()?, 0);
+        for (index, &key) in self.keys.iter().enumerate() {
+            (least, ties) = std::hint::select_unpredictable(key < least, (key, 0), (least, ties));
+            self.tied[ties] = index;
+            ties += usize::from(key == least);
+        }
+        Some((least, ties))
+    }
+
     #[inline]
-    fn find_least_data(&mut self, key: u64) {
-        for (index, cursor) in self.cursors.iter().enumerate().filter(|(index, _)| self.keys[*index] == key) {
-            let record = cursor.record();
+    fn find_least_data(&mut self, ties: usize) {
+        for &index in &self.tied[..ties] {
+            let record = self.cursors[index].record();
             match self.least.first().map(|(_, least)| record.data.cmp(least.data)) {
                 Some(std::cmp::Ordering::Greater) => continue,
                 Some(std::cmp::Ordering::Less) => self.least.clear(),
@@ -104,20 +110,22 @@ impl<'a> Merge<'a> {
         }
     }
 
-    #[inline]
-    fn advance(&mut self, index: usize) {
+    /// Returns whether the cursor has more.
+    #[inline(always)]
+    fn advance(&mut self, index: usize) -> bool {
         let cursor = &mut self.cursors[index];
         cursor.block.prefetch_after(cursor.position);
         cursor.position += 1;
         if cursor.position == cursor.slice.range.end {
             self.cursors.swap_remove(index);
             self.keys.swap_remove(index);
-            return;
+            return false;
         }
         if Block::begins_at(cursor.position) {
             cursor.block = cursor.slice.batch.block(cursor.position);
         }
         self.keys[index] = cursor.block.key(cursor.position);
+        true
     }
 }
 

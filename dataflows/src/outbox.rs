@@ -2,7 +2,9 @@
 
 use columnar::bytes::stash::Stash;
 
+use crate::batch::Record;
 use crate::parcel::{Parcel, Updates};
+use crate::plan::{Arrangement, Plan};
 use crate::{Epoch, Tally, keys};
 
 /// Parcels stay small enough to be reused by the allocator and to stay in cache.
@@ -12,7 +14,8 @@ pub(crate) struct Outbox {
     peers: usize,
     open: Vec<Updates>,
     full: Vec<(usize, Updates)>,
-    joined: Vec<u8>,
+    /// How many of the arrangements hold rows.
+    keyed: usize,
     /// For each worker, the staged rows sent to it.
     pub staged_rows: Vec<Tally>,
 }
@@ -24,14 +27,22 @@ pub(crate) fn unit(sign: i8) -> [u8; 1] {
 }
 
 impl Outbox {
-    pub fn new(arrangements: usize, peers: usize) -> Self {
+    pub fn new(plan: &Plan, peers: usize) -> Self {
+        let (arrangements, keyed) = (plan.arrangements().len(), plan.number(Arrangement::Repeats));
         let open = std::iter::repeat_with(Updates::default).take(2 * arrangements * peers).collect();
-        Self { peers, open, full: Vec::new(), joined: Vec::new(), staged_rows: vec![Tally::default(); peers] }
+        Self { peers, open, full: Vec::new(), keyed, staged_rows: vec![Tally::default(); peers] }
     }
 
     /// Adds an update whose data is `parts`, joined.
-    #[inline]
-    pub fn push(&mut self, arrangement: usize, staged: bool, key: u64, parts: &[&[u8]], difference: &[u8]) {
+    #[inline(always)]
+    pub fn push<const PARTS: usize>(
+        &mut self,
+        arrangement: usize,
+        staged: bool,
+        key: u64,
+        parts: [&[u8]; PARTS],
+        difference: &[u8],
+    ) {
         let slot = (2 * arrangement + usize::from(staged)) * self.peers + keys::owner(key, self.peers);
         self.open[slot].push(key, parts, difference);
         if self.open[slot].size() >= PARCEL_BYTES {
@@ -48,27 +59,35 @@ impl Outbox {
         keys.reserve(updates);
         records.bounds.reserve(updates);
         records.values.reserve(PARCEL_BYTES + 1024);
-        self.full.push((slot, full));
+        self.finish(slot, full);
+    }
+
+    fn finish(&mut self, slot: usize, updates: Updates) {
+        let (view, worker) = (slot / self.peers, slot % self.peers);
+        if view % 2 == 1 && view / 2 < self.keyed {
+            let tally = &mut self.staged_rows[worker];
+            updates.columns().updates().for_each(|(key, record)| tally.add(key, Record::parse(record)));
+        }
+        self.full.push((slot, updates));
     }
 
     /// Adds a row to a keyed arrangement. Its data is the low half of the key, the stream and `row`.
-    #[inline]
+    #[inline(always)]
     pub fn push_row(&mut self, arrangement: usize, staged: bool, key: u128, stream: usize, row: [&[u8]; 3], sign: i8) {
-        let (high, mut prefix) = ((key >> 64) as u64, [stream as u8; 9]);
+        let (high, mut prefix) = ((key >> 64) as u64, [stream as u8; keys::PREFIX]);
         prefix[..8].copy_from_slice(&(key as u64).to_be_bytes());
-        let parts = [&prefix[..], row[0], row[1], row[2]];
-        self.push(arrangement, staged, high, &parts, &unit(sign));
-        if staged {
-            self.joined.clear();
-            parts.iter().for_each(|part| self.joined.extend_from_slice(part));
-            self.staged_rows[keys::owner(high, self.peers)].add(high, &self.joined, sign.into());
-        }
+        self.push(arrangement, staged, high, [&prefix[..], row[0], row[1], row[2]], &unit(sign));
     }
 
     pub fn drain(&mut self, epoch: Epoch) -> impl Iterator<Item = Parcel> {
         let peers = self.peers;
-        let open = self.open.iter_mut().map(std::mem::take).enumerate();
-        self.full.drain(..).chain(open).filter(|(_, updates)| updates.size() > 0).map(move |(slot, updates)| Parcel {
+        for slot in 0..self.open.len() {
+            let updates = std::mem::take(&mut self.open[slot]);
+            if updates.size() > 0 {
+                self.finish(slot, updates);
+            }
+        }
+        self.full.drain(..).map(move |(slot, updates)| Parcel {
             epoch,
             arrangement: slot / peers / 2,
             staged: slot / peers % 2 == 1,

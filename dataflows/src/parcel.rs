@@ -19,8 +19,8 @@ use crate::batch::Record;
 pub(crate) struct Updates(pub (Vec<u64>, Vecs<Vec<u8>>));
 
 impl Updates {
-    #[inline]
-    pub fn push(&mut self, key: u64, parts: &[&[u8]], difference: &[u8]) {
+    #[inline(always)]
+    pub fn push<const PARTS: usize>(&mut self, key: u64, parts: [&[u8]; PARTS], difference: &[u8]) {
         let (keys, records) = &mut self.0;
         Record::write(&mut records.values, parts, difference);
         records.bounds.push(records.values.len() as u64);

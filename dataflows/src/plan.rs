@@ -96,6 +96,25 @@ impl Plan {
         }
     }
 
+    /// When a stream's row repeats another, as far as an arrangement decides that: a session's, or else that by id.
+    #[inline]
+    pub(crate) fn repeats(&self, session: Option<usize>, stream: usize) -> Repeats {
+        let stream = &self.streams[stream];
+        if session.is_none() || stream.id_is_session_key { stream.repeats } else { Repeats::Never }
+    }
+
+    /// In that arrangement, a row changes nothing about a key whose other rows are all more than this much earlier.
+    pub(crate) fn reach(&self, session: Option<usize>, stream: usize) -> i64 {
+        let gap = match self.repeats(session, stream) {
+            Repeats::Never => 0,
+            Repeats::Always => i64::MAX,
+            Repeats::Within(gap) => gap,
+        };
+        let Some(session) = session.map(|session| &self.sessions[session]) else { return gap };
+        let follower = session.followers.iter().find(|follower| follower.stream == stream);
+        gap.max(follower.map_or(session.early, |follower| follower.within))
+    }
+
     /// For each stream, the sessions that it is in, ascending.
     pub fn sessions_of_streams(&self) -> Vec<Vec<usize>> {
         assert!(self.streams.len() <= MAX_STREAMS, "a plan has at most {MAX_STREAMS} streams");

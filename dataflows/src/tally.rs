@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::batch::Slice;
+use crate::batch::{Record, Slice};
 use crate::lanes;
 
 /// A count and an order-independent checksum of updates.
@@ -17,15 +17,17 @@ impl Tally {
     /// Of a worker's staged rows, to hold against what all workers [sent](crate::Dataflow::staged_sent) to it.
     pub fn of<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Self {
         let mut tally = Self::default();
-        for (key, record) in slices.into_iter().flat_map(Slice::updates) {
-            tally.add(key, record.data, lanes::count(record.difference));
+        for slice in slices {
+            slice.updates().for_each(|(key, record)| tally.add(key, record));
         }
         tally
     }
 
-    pub(crate) fn add(&mut self, key: u64, data: &[u8], count: i64) {
+    #[inline]
+    pub(crate) fn add(&mut self, key: u64, record: Record<'_>) {
+        let count = lanes::count(record.difference);
         self.rows += count;
-        self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(data, key).wrapping_mul(count as u64));
+        self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(record.data, key).wrapping_mul(count as u64));
     }
 }
 

@@ -36,7 +36,7 @@ impl Evaluate for EveryEvent {
         for event in events {
             let root = event.root.map_or(UNMATCHED, |root| keys::word(&root[root.len() - 8..]));
             let group = [event.id, root, event.nth].map(u64::to_be_bytes);
-            sums.lanes(0, group.as_flattened(), 8)[0] += i128::from(event.sign);
+            sums.add(0, group.as_flattened(), 8, |lanes| lanes[0] += i128::from(event.sign));
         }
     }
 }
@@ -102,7 +102,10 @@ struct Epoch {
 }
 
 fn random_epochs(rng: &mut StdRng) -> Vec<Epoch> {
-    let (mut views, mut number, keys) = ([Rows::new(), Rows::new()], 0, rng.random_range(1..6));
+    let (mut views, mut number) = ([Rows::new(), Rows::new()], 0);
+    // With many keys and a clock that moves on, rows are often alone, and whole batches are out of their reach.
+    let (keys, pace) = *[(rng.random_range(1..6), 0), (rng.random_range(10..120), 2)].choose(rng).unwrap();
+    let spread = if pace == 0 { 60 } else { 8 };
     let mut epoch = || {
         let mut changes = Vec::new();
         for _ in 0..rng.random_range(0..25) {
@@ -110,7 +113,10 @@ fn random_epochs(rng: &mut StdRng) -> Vec<Epoch> {
             let old = views[usize::from(!sides[0])].choose(rng).copied().filter(|_| rng.random_bool(0.3));
             number += 1;
             let cells = (rng.random_range(0..keys), rng.random_range(0..30), rng.random_range(0..2), number);
-            let row = old.unwrap_or((rng.random_range(0..3), (rng.random_range(-20..40), cells)));
+            let row = old.unwrap_or((
+                rng.random_range(0..3),
+                (rng.random_range(0..spread) - 20 + pace * number as i64 / 8, cells),
+            ));
             let [live, corrected] = [0, 1].map(|side| match views[side].iter().position(|other| *other == row) {
                 Some(place) if sides[side] => {
                     views[side].swap_remove(place);
@@ -216,4 +222,36 @@ fn both_views_equal_a_recomputation_after_every_epoch() {
             }
         }
     }
+}
+
+#[test]
+fn a_batch_that_is_a_run_as_it_is_holds_its_roots_and_every_group_is_counted() {
+    const ROOTS: u64 = 60_000;
+    let stream = StreamPlan { repeats: Repeats::Never, id_is_session_key: false };
+    let session = SessionPlan { root: 0, followers: vec![Follower { stream: 1, within: 9 }], early: 0, nth_limit: 1 };
+    let plan = Plan { streams: vec![stream; 2], sessions: vec![session], rollups: vec![1] };
+    timely::execute_directly(move |worker| {
+        let mut dataflow = Dataflow::new(worker, plan.clone(), 1, Box::new(EveryEvent));
+        for (stream, width) in [(0, 250), (1, 0)] {
+            let bytes = [&keys::time_bytes(stream as i64)[..], &vec![7; width]].concat();
+            let hashes = Vec::from_iter((0..ROOTS).map(|key| u128::from(key).wrapping_mul(u128::MAX / 0x9e37)));
+            let ids = stream as u64 * ROOTS..;
+            let rows = ids.zip(hashes.chunks(1)).map(|(id, session_keys)| Row {
+                id,
+                bytes: &bytes,
+                identity: 0,
+                session_keys,
+            });
+            dataflow.send(stream, Weight { live: 1, corrected: 1 }, rows, |_, _, _| {});
+            assert!(dataflow.complete(worker, || false));
+            // The first call starts the run, and the second takes it in.
+            (0..2).for_each(|_| dataflow.maintain(&InMemory, usize::MAX).unwrap());
+        }
+        let contents = dataflow.snapshot();
+        let runs =
+            contents[plan.number(Arrangement::Session(0))].live.iter().filter(|slice| slice.batch.name().is_some());
+        assert!(runs.map(|run| run.range.len() as u64).eq([ROOTS]));
+        let expected: Events = (0..ROOTS).map(|root| ([ROOTS + root, root, 1], 1)).collect();
+        assert!(read(&contents[plan.number(Arrangement::Rollup(0))].live) == expected);
+    });
 }

@@ -1,7 +1,7 @@
 //! The folder of runs. Nothing in it is synced: what is lost or damaged is rebuilt from the store.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -10,6 +10,7 @@ use trueup_dataflows::{Batch, Promise, RunWriter, Runs, Slice};
 
 use super::Failure;
 use crate::parallel::{self, Claims};
+use crate::store::WRITE_BYTES;
 use crate::{Error, Result};
 
 pub struct Cache {
@@ -21,6 +22,18 @@ pub struct Cache {
 
 /// Lends the cache to the dataflow.
 pub struct Background(pub Arc<Cache>);
+
+struct InPieces<'a>(&'a File);
+
+impl Write for InPieces<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(&bytes[..bytes.len().min(WRITE_BYTES)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 #[allow(unsafe_code)]
 fn map(file: &File) -> io::Result<Bytes> {
@@ -62,8 +75,7 @@ impl Cache {
         // Someone may have cleared the cache.
         std::fs::create_dir_all(&self.folder)?;
         let file = File::options().read(true).write(true).create_new(true).open(self.folder.join(name))?;
-        let mut sink = BufWriter::with_capacity(512 << 10, &file);
-        write(&mut sink).and_then(|()| sink.flush()).inspect_err(|_| self.delete([name]))?;
+        write(&mut InPieces(&file)).inspect_err(|_| self.delete([name]))?;
         Ok(Batch::trusted(Some(name.to_owned()), map(&file)?).into())
     }
 

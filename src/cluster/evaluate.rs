@@ -141,17 +141,18 @@ impl Expressions {
                 if !counts(index) {
                     continue;
                 }
-                let totals = sums.lanes(rollup, group, first(group));
-                for (lane, values) in &lanes {
-                    let value = match values {
-                        Lane::One => 1,
-                        Lane::Flag(flags) => flags.value(index).into(),
-                        Lane::Int(ints) if ints.is_valid(index) => ints.values()[index].into(),
-                        Lane::Wide(wide) if wide.is_valid(index) => wide.values()[index],
-                        _ => 0,
-                    };
-                    totals[*lane] = totals[*lane].wrapping_add(if sign < 0 { -value } else { value });
-                }
+                sums.add(rollup, group, first(group), |totals| {
+                    for (lane, values) in &lanes {
+                        let value = match values {
+                            Lane::One => 1,
+                            Lane::Flag(flags) => flags.value(index).into(),
+                            Lane::Int(ints) if ints.is_valid(index) => ints.values()[index].into(),
+                            Lane::Wide(wide) if wide.is_valid(index) => wide.values()[index],
+                            _ => 0,
+                        };
+                        totals[*lane] = totals[*lane].wrapping_add(if sign < 0 { -value } else { value });
+                    }
+                });
             }
             for (set, values, present) in &values {
                 self.values.encode(None, &[values], ids.len())?;
@@ -159,13 +160,13 @@ impl Expressions {
                 for (index, (&sign, (group, value))) in signs.iter().zip(pairs).enumerate() {
                     if present.as_ref().is_none_or(|present| present.value(index)) && counts(index) {
                         groups::write_member(group, *set, value, &mut record);
-                        *sums.count(rollup, &record, group.len(), first(group)) += i128::from(sign);
+                        sums.count(rollup, &record, group.len(), first(group), sign.into());
                     }
                 }
             }
             for (index, cause) in failures.iter().filter(|(index, _)| times[*index] >= since) {
                 let group = groups::failed(ids[*index], cause);
-                sums.lanes(rollup, &group, groups::FAILED.len())[0] += i128::from(signs[*index]);
+                sums.add(rollup, &group, groups::FAILED.len(), |lanes| lanes[0] += i128::from(signs[*index]));
             }
         }
         Ok(())

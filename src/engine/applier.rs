@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
@@ -15,8 +15,11 @@ use crate::cluster::{Cluster, Command, Failure, Feed, View};
 use crate::store::{Catalog, batch_bytes};
 use crate::{Error, Result, parallel};
 
-/// The decoded rows that each worker takes in at once.
-const SLICE_BYTES: usize = 8 << 20;
+/// Each worker takes in at least this much of decoded rows at once.
+const LEAST_SLICE_BYTES: usize = 8 << 20;
+
+/// Live rows that pause for this long are taken to have stopped.
+const QUIET_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Step {
@@ -58,6 +61,8 @@ pub struct Applier {
     moved: Arc<Condvar>,
     observer: Arc<OnceLock<Observer>>,
     shows_every_step: Arc<AtomicBool>,
+    /// When committed rows were last submitted.
+    last_rows: Mutex<Option<Instant>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -76,12 +81,14 @@ impl Applier {
         let (latest, wake, observing) = (Arc::clone(&published), Arc::clone(&moved), Arc::clone(&observer));
         let shows_every_step = Arc::new(AtomicBool::new(true));
         let shows_all = Arc::clone(&shows_every_step);
+        // A group is twice a step, and the step before may have been joined to it.
+        let slice_bytes = (3 * step_bytes).max(LEAST_SLICE_BYTES * cluster.workers());
         let thread = parallel::spawn("applier", move || {
             while let Some((Step { feeds, command, catalog }, waiters)) = next(&queue, step_bytes) {
                 let (before, switched) = (Arc::clone(&latest.lock()), matches!(command, Command::Switch));
                 let is_shown = catalog.is_some() || shows_all.load(SeqCst);
                 let catalog = catalog.unwrap_or_else(|| Arc::clone(&before.catalog));
-                let view = failure.check().and_then(|()| in_slices(&cluster, feeds, command));
+                let view = failure.check().and_then(|()| in_slices(&cluster, feeds, command, slice_bytes));
                 let snapshot = view.map(|view| Arc::new(Snapshot { catalog, view })).and_then(|after| {
                     observing.get().map_or(Ok(()), |observe| observe(&before, &after, switched)).map(|()| after)
                 });
@@ -101,6 +108,7 @@ impl Applier {
             moved,
             observer,
             shows_every_step,
+            last_rows: Mutex::default(),
             thread: Some(thread).into(),
         })
     }
@@ -128,12 +136,20 @@ impl Applier {
 
     /// Steps are taken in the order of these calls.
     pub fn submit(&self, step: Step) -> Visible {
+        if step.catalog.is_some() && !step.feeds.is_empty() {
+            *self.last_rows.lock() = Some(Instant::now());
+        }
         let visible = Visible::default();
         let waiter = Waiter(visible.clone());
         if let Some(steps) = &*self.steps.lock() {
             _ = steps.send((step, waiter));
         }
         visible
+    }
+
+    /// Whether no live rows have come of late, which a long step would hold up.
+    pub fn is_quiet(&self) -> bool {
+        self.last_rows.lock().is_none_or(|last| last.elapsed() > QUIET_AFTER)
     }
 
     pub fn command(&self, command: Command) -> Visible {
@@ -147,11 +163,11 @@ impl Applier {
     }
 }
 
-/// Feeds rows a slice at a time, so that what the workers sort stays in cache and their buffers small.
-fn in_slices(cluster: &Cluster, feeds: Vec<Feed>, command: Command) -> Result<Arc<View>> {
+/// Feeds rows a slice at a time, so that the workers' buffers stay small.
+fn in_slices(cluster: &Cluster, feeds: Vec<Feed>, command: Command, slice_bytes: usize) -> Result<Arc<View>> {
     let (mut slice, mut bytes) = (Vec::new(), 0);
     for feed in feeds {
-        if bytes >= SLICE_BYTES * cluster.workers() {
+        if bytes >= slice_bytes {
             cluster.step(std::mem::take(&mut slice), Command::More)?;
             bytes = 0;
         }

@@ -54,7 +54,7 @@ impl Budget {
             return Err(Error::Input(format!("a process needs at least 256MiB of memory, not {memory} bytes")));
         }
         let group_bytes = (memory / 24).min(64 * MIB);
-        let groups = (memory / 8 / group_bytes).clamp(3, cores.max(2) + 1);
+        let groups = (memory / 8 / group_bytes).clamp(3, cores.max(2) + 2);
         // A small hot set is also the faster one, so more memory is of no use to it.
         let hot_bytes = (memory / 6 / workers).min(128 * MIB);
         let forced = std::env::var("TRUEUP_HOT_BYTES").ok().and_then(|bytes| bytes.parse().ok());

@@ -26,14 +26,15 @@ use crate::cluster::{Cluster, Failure, Feed, Layout};
 use crate::parallel::{Claims, Ordered};
 use crate::pipeline::Pipeline;
 use crate::sql::Zone;
-use crate::store::{Day, Files, Ids, Rows};
+use crate::store::{Day, Files, Ids, Rows, batch_bytes};
 
 /// The folder in the cache for temporary files.
 pub const SCRATCH: &str = "scratch";
 /// The folder in the cache for runs.
 pub const RUNS: &str = "runs";
 
-/// Stored rows go through the dataflow this many at a time, so that live rows get their turn in between.
+/// Stored rows go through the dataflow this many at a time, so that live rows get their turn in between. While none
+/// come, they go a group at a time, which is cheaper.
 const SLICE_ROWS: usize = 128 << 10;
 
 pub struct Core {
@@ -112,15 +113,20 @@ impl Core {
 
     /// Sends rows through the dataflow that the ledger has already accounted for.
     pub fn slices(&self) -> Slices<'_> {
-        Slices { core: self, feeds: Vec::new(), rows: 0, under_way: None }
+        Slices { core: self, feeds: Vec::new(), rows: 0, bytes: 0, under_way: None }
     }
 
     /// Brings a day of a stream in the dataflow from one state to another. `sign` says in which views.
     pub fn send_difference(&self, stream: usize, before: &Day, after: &Day, sign: fn(i8) -> Weight) -> Result<()> {
-        let (old, new, mut slices) = (before.flowing(), after.flowing(), self.slices());
-        for (day, ids, weight) in [(before, &old - &new, sign(-1)), (after, &new - &old, sign(1))] {
-            self.read_day(stream, day, &ids, Ok, |rows| slices.push(Feed { stream, weight, rows }))?;
-        }
+        let (old, new) = (before.flowing(), after.flowing());
+        self.send_rows(stream, before, &(&old - &new), sign(-1))?;
+        self.send_rows(stream, after, &(&new - &old), sign(1))
+    }
+
+    /// Sends these rows of a day through the dataflow.
+    pub fn send_rows(&self, stream: usize, day: &Day, ids: &Ids, weight: Weight) -> Result<()> {
+        let mut slices = self.slices();
+        self.read_day(stream, day, ids, Ok, |rows| slices.push(Feed { stream, weight, rows }))?;
         slices.flush()
     }
 
@@ -148,6 +154,7 @@ pub struct Slices<'a> {
     core: &'a Core,
     feeds: Vec<Feed>,
     rows: usize,
+    bytes: usize,
     /// The next step is gathered while this one is taken.
     under_way: Option<Visible>,
 }
@@ -155,14 +162,17 @@ pub struct Slices<'a> {
 impl Slices<'_> {
     pub fn push(&mut self, feed: Feed) -> Result<()> {
         self.rows += feed.rows.ids.len();
+        self.bytes += batch_bytes(&feed.rows.batch);
         self.feeds.push(feed);
-        if self.rows >= SLICE_ROWS { self.submit() } else { Ok(()) }
+        let may_grow = || self.bytes < self.core.budget.group_bytes && self.core.applier.is_quiet();
+        if self.rows >= SLICE_ROWS && !may_grow() { self.submit() } else { Ok(()) }
     }
 
     /// Submits what is gathered, if anything, and waits for the step before.
     fn submit(&mut self) -> Result<()> {
         let step = Step { feeds: std::mem::take(&mut self.feeds), ..Step::default() };
-        let next = (std::mem::take(&mut self.rows) > 0).then(|| self.core.applier.submit(step));
+        let next = (self.rows > 0).then(|| self.core.applier.submit(step));
+        (self.rows, self.bytes) = (0, 0);
         std::mem::replace(&mut self.under_way, next).map_or(Ok(()), |step| step.wait().map(drop))
     }
 

@@ -160,7 +160,7 @@ impl Core {
                 Ok(())
             });
             // A run that lacks a file must not look whole.
-            if read.is_ok() { builder.finish().map(drop) } else { Err(std::io::ErrorKind::InvalidData.into()) }
+            if read.is_ok() { builder.finish() } else { Err(std::io::ErrorKind::InvalidData.into()) }
         });
         read.and(written.map(drop).map_err(|error| cache.cannot_write(&error)))
     }

@@ -15,6 +15,10 @@ use crate::{Error, Result};
 
 const CHECKED_BYTES: u64 = 64 << 10;
 
+/// Files are written in pieces of this size. For larger ones the kernel takes huge pages, which a virtual machine
+/// must often get from its host first: that is up to five times as slow.
+pub const WRITE_BYTES: usize = 64 << 10;
+
 /// The folders whose every file is a [`StoredFile`].
 const FOLDERS: [&str; 7] = [
     CHECKPOINTS,
@@ -91,8 +95,9 @@ impl Files {
         let name = format!("{folder}/{:032x}.{extension}", rand::random::<u128>());
         let file = Arc::new(StoredFile { name, size: bytes.len() as u64, checksums: checksums(&bytes).collect() });
         self.check_writable()?;
+        let pieces = bytes.chunks(WRITE_BYTES).map(|piece| bytes.slice_ref(piece));
         // No one else can have this name, so if it exists, the put was sent twice.
-        let created = self.objects.create(&file.name, bytes.into());
+        let created = self.objects.create(&file.name, pieces.collect());
         // A put that failed may have happened, and must be deleted too.
         self.adopt(&file);
         created.map(|_| file)

@@ -1,10 +1,9 @@
 //! Parts of batches, and finding keys in them.
 
-use std::hint::black_box;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::{BLOCK, Batch, Block, NO_HINT, Record, filter, gallop, prefetch};
+use super::{Batch, Block, NO_HINT, Record, filter, gallop, prefetch};
 
 /// A range of the updates of a shared batch.
 #[derive(Clone)]
@@ -39,6 +38,7 @@ impl Slice {
     }
 
     /// The key at a position of the batch.
+    #[inline]
     pub fn key(&self, position: usize) -> u64 {
         self.batch.block(position).key(position)
     }
@@ -50,12 +50,14 @@ impl Slice {
     }
 
     /// Every update in order.
+    #[inline]
     pub fn updates(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
         let mut block = Block::default();
         self.range.clone().map(move |position| {
             if position == self.range.start || Block::begins_at(position) {
                 block = self.batch.block(position);
             }
+            block.prefetch_after(position);
             (block.key(position), Record::parse(block.raw(position)))
         })
     }
@@ -65,7 +67,7 @@ impl Slice {
     /// `keys` ascend, and the batch was built with a filter. An absent key costs one word of the filter.
     pub fn locate(&self, keys: &[u64], mut found: impl FnMut(usize, Range<usize>)) {
         let batch = &*self.batch;
-        let (mut next, mut block, mut passed, mut guesses) = (0, 0, Vec::new(), Vec::new());
+        let (mut next, mut block, mut passed, mut starts) = (0, 0, Vec::new(), Vec::new());
         let (mut page, pages_end) = (batch.blocks(), batch.blocks() + batch.pages);
         while let Some(&least) = keys.get(next) {
             page = gallop(page..pages_end, page, |page| batch.extent_keys(page).1 < least);
@@ -78,28 +80,24 @@ impl Slice {
             // Filtering first, without branches on memory, lets the loads overlap.
             filter::Page::new(batch.extent(page), first, last).select(keys, start..next, &mut passed);
             // Likewise for the blocks: each pass fetches what the next will read.
-            guesses.clear();
-            guesses.extend(passed.iter().map(|&index| {
+            starts.clear();
+            starts.extend(passed.iter().map(|&index| {
                 block = gallop(block..batch.blocks() - 1, block, |block| batch.extent_keys(block).1 < keys[index]);
-                batch.guess(block, keys[index])
+                let guess = batch.guess(block, keys[index]);
+                batch.block(guess).prefetch_around(guess);
+                guess
             }));
-            black_box(
-                guesses
-                    .iter()
-                    .fold(0, |all, &guess| all ^ self.key(guess) ^ batch.block(guess).raw(guess).len() as u64),
-            );
-            for (&index, guess) in passed.iter().zip(&mut guesses) {
-                let (key, block) = (keys[index], batch.block(*guess));
-                let first = *guess / BLOCK * BLOCK;
-                let start = gallop(first..first + block.keys.len(), *guess, |position| block.key(position) < key);
-                let start = start.max(self.range.start);
+            for (&index, start) in passed.iter().zip(&mut starts) {
+                *start = batch.block(*start).find(keys[index], *start);
+            }
+            for (&index, &start) in passed.iter().zip(&starts) {
+                let (key, start) = (keys[index], start.max(self.range.start));
                 let end = gallop(start..self.range.end.max(start), start, |position| self.key(position) == key);
                 if start < end {
-                    *guess = start;
+                    prefetch(batch.block(start).raw(start));
                     found(index, start..end);
                 }
             }
-            guesses.iter().for_each(|&position| prefetch(batch.block(position).raw(position)));
         }
     }
 

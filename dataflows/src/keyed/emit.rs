@@ -48,7 +48,7 @@ impl<'s, 'a> Emitter<'s, 'a> {
 
     #[inline]
     pub fn repeats(&self, stream: usize) -> Repeats {
-        if self.decides(stream) { self.shared.plan.streams[stream].repeats } else { Repeats::Never }
+        self.shared.plan.repeats(self.session, stream)
     }
 
     /// A row takes (+1) or loses (−1) a status.
@@ -66,7 +66,7 @@ impl<'s, 'a> Emitter<'s, 'a> {
             if let Status::Repeat(standing) = status {
                 let (number, time) = (shared.plan.number(Arrangement::Repeats), standing.map(keys::time_bytes));
                 let data = time.as_ref().map_or(&[][..], |time| time);
-                shared.outbox.push(number, staged, keys::mark(id), &[data], &unit(sign));
+                shared.outbox.push(number, staged, keys::mark(id), [data], &unit(sign));
                 self.repeated.push(shared, stream, staged, Event { row, id, root: None, nth: 0, sign: -sign });
                 continue;
             }
@@ -87,7 +87,7 @@ impl<'s, 'a> Emitter<'s, 'a> {
             self.followers.push(shared, stream, staged, Event { row, id, root, nth, sign });
             if let Some(root) = root {
                 let links = shared.plan.number(Arrangement::Links(session));
-                shared.outbox.push(links, staged, keys::mark(id), &[id_of(root)], &unit(sign));
+                shared.outbox.push(links, staged, keys::mark(id), [id_of(root)], &unit(sign));
             }
         }
     }

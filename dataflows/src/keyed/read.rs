@@ -1,10 +1,10 @@
 //! All the events of some keys of a session, worked out afresh from their rows.
 
-use super::view::{LIVE, PREFIX, Part, View};
+use super::view::{LIVE, Part, View};
 use crate::batch::{Slice, gallop};
 use crate::events::Event;
-use crate::keys::{self, time_of};
-use crate::plan::{Plan, Repeats};
+use crate::keys::{self, PREFIX, time_of};
+use crate::plan::Plan;
 
 /// The events of a session's `rows`, each with its key and its stream, and with an exact `nth`.
 ///
@@ -12,11 +12,11 @@ use crate::plan::{Plan, Repeats};
 /// count. Each key gives its roots and then each follower's events, all in order.
 pub fn session_events<'a>(
     plan: &Plan,
-    session: usize,
+    number: usize,
     horizons: &[i64],
     rows: &'a Slice,
 ) -> Vec<(u128, usize, Event<'a>)> {
-    let session = &plan.sessions[session];
+    let session = &plan.sessions[number];
     let head = |position| (rows.key(position), rows.record(position).data.first_chunk::<PREFIX>());
     let (mut parts, mut start) = (Vec::new(), rows.range.start);
     while start < rows.range.end {
@@ -34,10 +34,7 @@ pub fn session_events<'a>(
     for parts in parts.chunk_by(|a, b| a.0 == b.0) {
         let view = |stream: usize| {
             let part = parts.iter().find(|part| part.1 == stream).map(|part| std::slice::from_ref(&part.2));
-            // Other streams' repeats never come here.
-            let decided_here = plan.streams[stream].id_is_session_key;
-            let repeats = if decided_here { plan.streams[stream].repeats } else { Repeats::Never };
-            View { parts: part.unwrap_or_default(), kinds: LIVE, repeats }
+            View { parts: part.unwrap_or_default(), kinds: LIVE, repeats: plan.repeats(Some(number), stream) }
         };
         let mut push = |stream, row: &'a [u8], root, nth| {
             let id = row.last_chunk().map_or(0, |id| u64::from_be_bytes(*id));

@@ -6,15 +6,12 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use crate::batch::{Batch, gallop};
-use crate::keys::time_of;
+use crate::keys::{PREFIX, time_of};
 use crate::lanes;
 use crate::plan::Repeats;
 
 /// Time, the host's bytes, and the row's id; by id, the row's session keys follow.
 pub type Row<'a> = &'a [u8];
-
-/// The low half of the key and the stream's number come before each row.
-pub const PREFIX: usize = 9;
 
 /// A set of the four kinds of updates that a key can have.
 pub type Kinds = u8;

@@ -12,9 +12,11 @@ use crate::merge::Merge;
 /// How many batches of a size are merged at once.
 const FAN_IN: usize = 8;
 /// The same for runs with filters, which cost a look-up little however many they are.
-const FILTERED_FAN_IN: usize = 24;
+const FILTERED_FAN_IN: usize = 32;
 /// Hot batches above this size wait for the disk: merging them would hold up an epoch.
 const LARGEST_HOT_MERGE: usize = 1 << 20;
+/// A hot batch of rows of this size goes to disk at once and alone, which spares a merge.
+const LEAST_UNMERGED: usize = 12 << 20;
 /// Runs below this size count as one size.
 const SMALLEST_RUN: usize = 256 << 10;
 
@@ -67,6 +69,11 @@ fn is_hot(slice: &Slice) -> bool {
     slice.batch.name().is_none()
 }
 
+/// Whether a hot batch is large enough to be a run as it is. It is whole, since only runs are ever cut.
+fn is_run_already(slice: &Slice) -> bool {
+    is_hot(slice) && slice.size() >= LEAST_UNMERGED
+}
+
 /// Takes out the slices of the smallest size of which there are enough to merge.
 fn take_tier(slices: &mut Vec<Slice>, fan_in: usize, tier: impl Fn(&Slice) -> Option<u32>) -> Option<Vec<Slice>> {
     let full = |wanted: &u32| slices.iter().filter(|slice| tier(slice) == Some(*wanted)).count() >= fan_in;
@@ -74,7 +81,7 @@ fn take_tier(slices: &mut Vec<Slice>, fan_in: usize, tier: impl Fn(&Slice) -> Op
     Some(slices.extract_if(.., |slice| tier(slice) == Some(chosen)).collect())
 }
 
-fn copy<W: Write>(inputs: &[Slice], keep: Option<&Keep>, builder: &mut Builder<W>) -> io::Result<()> {
+fn copy(inputs: &[Slice], keep: Option<&Keep>, builder: &mut Builder<'_>) -> io::Result<()> {
     let copied = Merge::new(inputs).for_each(|key, data, difference| {
         if keep.is_none_or(|keep| keep(key, data)) {
             builder.push(key, Record { data, difference });
@@ -141,6 +148,9 @@ impl Pile {
             self.jobs.remove(index);
             self.push(run);
         }
+        for large in Vec::from_iter(self.hot.extract_if(.., |slice| self.filtered && is_run_already(slice))) {
+            self.write(vec![large], true, runs);
+        }
         let hot_tier = |slice: &Slice| (slice.size() <= LARGEST_HOT_MERGE).then(|| slice.size().max(1).ilog(FAN_IN));
         while let Some(inputs) = take_tier(&mut self.hot, FAN_IN, hot_tier) {
             let mut builder = Builder::in_memory(0, inputs.iter().map(Slice::size).sum(), self.filtered);
@@ -180,9 +190,14 @@ impl Pile {
     fn write(&mut self, inputs: Vec<Slice>, urgent: bool, runs: &dyn Runs) {
         let (slices, keep, filtered) = (inputs.clone(), self.keep.clone(), self.filtered);
         let writer = move |sink: &mut dyn Write| {
+            if let [only] = &slices[..]
+                && is_run_already(only)
+            {
+                return sink.write_all(only.batch.bytes());
+            }
             let mut builder = Builder::for_run(sink, filtered);
             copy(&slices, keep.as_ref(), &mut builder)?;
-            builder.finish().map(drop)
+            builder.finish()
         };
         self.jobs.push(Job { inputs, promise: runs.write(urgent, Box::new(writer)), urgent });
     }
