@@ -17,7 +17,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Float64Type;
 
-pub use decode::{read_column, read_columns, value_length};
+pub use decode::{first_bytes, read_column, read_columns, skip_column, up_to_last, value_length};
 pub use encode::Rows;
 
 const NULL: u8 = 0xff;
@@ -55,7 +55,7 @@ mod tests {
         rows.encode(None, &[&column, &column], column.len()).unwrap();
         let mut cursors: Vec<&[u8]> = rows.iter().collect();
         assert!(cursors.is_sorted());
-        decode::skip_column(column.data_type(), &mut cursors);
+        skip_column(column.data_type(), &mut cursors);
         assert_eq!(&read_column(column.data_type(), &mut cursors).unwrap(), &column);
         assert!(cursors.iter().all(|rest| rest.is_empty()));
     }

@@ -88,7 +88,6 @@ impl<'a> Groups<'a> {
 
     /// These grouping columns, ascending. It uses the groups up.
     pub fn keys(&mut self, kinds: &[DataType], wanted: &[usize]) -> Result<Vec<ArrayRef>> {
-        let kinds = kinds.iter().enumerate().take(wanted.last().map_or(0, |last| last + 1));
-        codec::read_columns(kinds.map(|(key, kind)| (kind, wanted.contains(&key))), &mut self.groups)
+        codec::read_columns(codec::up_to_last(kinds, wanted), &mut self.groups)
     }
 }

@@ -21,27 +21,42 @@ fn number_length(bytes: &[u8]) -> usize {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn text_length(bytes: &[u8]) -> usize {
     // Most texts are short, and end within one comparison of 16 bytes.
     const ONES: u128 = u128::MAX / 255;
     if bytes.first() == Some(&NULL) {
         return 1;
     }
-    if let Some(word) = bytes.first_chunk().map(|chunk| u128::from_le_bytes(*chunk)) {
-        let zeros = word.wrapping_sub(ONES) & !word & ONES << 7;
-        if zeros != 0 {
-            return zeros.trailing_zeros() as usize / 8 + 1;
-        }
-        return memchr::memchr(0, bytes).map_or(bytes.len(), |end| end + 1);
+    let word = first_bytes(bytes, 16);
+    match word.wrapping_sub(ONES) & !word & ONES << 7 {
+        0 => memchr::memchr(0, bytes).map_or(bytes.len(), |end| end + 1),
+        zeros => (zeros.trailing_zeros() as usize / 8 + 1).min(bytes.len()),
     }
-    bytes.iter().position(|&byte| byte == 0).map_or(bytes.len(), |end| end + 1)
 }
 
 /// The length of the value with which `bytes` begin.
-#[inline]
+#[inline(always)]
 pub fn value_length(kind: &DataType, bytes: &[u8]) -> usize {
     if matches!(kind, DataType::Utf8) { text_length(bytes) } else { number_length(bytes) }
+}
+
+/// The first `length` bytes, 16 at most, as a little-endian number.
+#[inline(always)]
+pub fn first_bytes(bytes: &[u8], length: usize) -> u128 {
+    let word = |chunk: &[u8; 8]| u128::from(u64::from_le_bytes(*chunk));
+    let half = |chunk: &[u8; 4]| u128::from(u32::from_le_bytes(*chunk));
+    // Fewer than 16 are read as their two ends, which overlap.
+    let all = if let Some(all) = bytes.first_chunk() {
+        u128::from_le_bytes(*all)
+    } else if let Some((low, high)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        word(low) | word(high) << (8 * (bytes.len() - 8))
+    } else if let Some((low, high)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        half(low) | half(high) << (8 * (bytes.len() - 4))
+    } else {
+        bytes.iter().rfold(0, |all, &byte| all << 8 | u128::from(byte))
+    };
+    all & !u128::MAX.unbounded_shl(8 * length as u32)
 }
 
 /// Moves each cursor past one value.
@@ -50,7 +65,7 @@ pub fn skip_column(kind: &DataType, cursors: &mut [&[u8]]) {
 }
 
 /// Takes a number's tag and bytes, or nothing for a null.
-#[inline]
+#[inline(always)]
 fn take_number<'a>(cursor: &mut &'a [u8], nulls: &mut NullBufferBuilder) -> Option<(u8, &'a [u8], &'a [u8])> {
     let row = *cursor;
     let (value, rest) = row.split_at(number_length(row));
@@ -82,13 +97,12 @@ fn read_text(cursors: &mut [&[u8]], mut nulls: NullBufferBuilder) -> Result<Stri
         let length = text_length(cursor);
         nulls.append(cursor.first().is_some_and(|&first| first != NULL));
         let (start, text) = (bytes.len(), length.saturating_sub(1));
-        match cursor.first_chunk::<16>() {
+        if text <= 16 {
             // A copy of a fixed size needs no call.
-            Some(chunk) if text <= 16 => {
-                bytes.extend_from_slice(chunk);
-                bytes.truncate(start + text);
-            }
-            _ => bytes.extend_from_slice(&cursor[..text]),
+            bytes.extend_from_slice(&first_bytes(cursor, 16).to_le_bytes());
+            bytes.truncate(start + text);
+        } else {
+            bytes.extend_from_slice(&cursor[..text]);
         }
         offsets.push(bytes.len() as i32);
         *cursor = &cursor[length..];
@@ -98,6 +112,12 @@ fn read_text(cursors: &mut [&[u8]], mut nulls: NullBufferBuilder) -> Result<Stri
     }
     bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_sub(1));
     Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish())?)
+}
+
+/// Each column up to the last that is `wanted`, with whether it is. Those ascend.
+pub fn up_to_last<'a>(kinds: &'a [DataType], wanted: &[usize]) -> impl Iterator<Item = (&'a DataType, bool)> {
+    let kinds = kinds.iter().enumerate().take(wanted.last().map_or(0, |last| last + 1));
+    kinds.map(|(column, kind)| (kind, wanted.contains(&column)))
 }
 
 /// Reads those of the next columns that are wanted, and passes over the others.

@@ -12,8 +12,8 @@ use trueup_dataflows::keys::time_bytes;
 use super::{NULL, canonical, ordered_bits};
 use crate::{Error, Result};
 
-/// Values are written in whole words, which may run this far past their end.
-const SLACK: usize = 16;
+/// Values are written in pieces of a fixed size, which may run this far past their end.
+const SLACK: usize = 32;
 
 enum Values<'a> {
     Int(Cow<'a, [i64]>),
@@ -70,23 +70,26 @@ impl<'a> Values<'a> {
                 1 + length as usize
             }),
             Self::Text(offsets, text) => append(offsets.windows(2), nulls, bytes, ends, |bounds, out| {
-                let (from, length, mut done) = (&text[bounds[0] as usize..], (bounds[1] - bounds[0]) as usize, 0);
-                // No byte of the text is `FF`, so adding to a whole word carries only beyond the text's end.
-                while let (true, Some(word)) = (done < length, from[done..].first_chunk()) {
-                    let word = u128::from_le_bytes(*word).wrapping_add(u128::MAX / 255);
-                    out[done..done + 16].copy_from_slice(&word.to_le_bytes());
-                    done += 16;
-                }
-                (done..length).for_each(|place| out[place] = from[place].wrapping_add(1));
-                out[length] = 0;
-                length + 1
+                write_text(&text[bounds[0] as usize..], (bounds[1] - bounds[0]) as usize, out)
             }),
         }
     }
 }
 
+/// The first `length` bytes of `from`. A short text takes no branch that depends on its length.
+#[inline(always)]
+fn write_text(from: &[u8], length: usize, out: &mut [u8]) -> usize {
+    let copy = |from: &[u8], out: &mut [u8]| out.iter_mut().zip(from).for_each(|(to, byte)| *to = byte.wrapping_add(1));
+    match (from.first_chunk::<SLACK>(), out.first_chunk_mut::<SLACK>()) {
+        (Some(&piece), Some(room)) if length <= SLACK => copy(&piece, room),
+        _ => copy(&from[..length], out),
+    }
+    out[length] = 0;
+    length + 1
+}
+
 /// `write` puts a value at the start of a buffer, and returns its length.
-#[inline]
+#[inline(never)]
 fn append<T>(
     values: impl Iterator<Item = T>,
     nulls: Option<&NullBuffer>,

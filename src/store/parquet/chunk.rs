@@ -22,10 +22,10 @@ const SAMPLE_ROWS: usize = 4096;
 pub const PAGE_ROWS: usize = 32 << 10;
 /// For a page, on average.
 const PAGE_BYTES: usize = 1 << 20;
-/// Once a dictionary has more than this, the pages that follow are plain.
-const DICTIONARY_BYTES: usize = 4 << 20;
 /// A column that zstd does not shrink is given another try after so many pages.
 const PAGES_LEFT_ALONE: usize = 7;
+/// A smaller page says too little of that.
+const TELLING_BYTES: usize = 4 << 10;
 
 /// The pieces of each page of `rows` rows.
 fn paginate(arrays: &[&ArrayRef], rows: usize) -> Vec<Vec<ArrayRef>> {
@@ -60,6 +60,7 @@ struct Encoder<'a> {
     column: ColumnDescPtr,
     compressor: &'a mut Compressor<'static>,
     dictionary: Option<Dictionary>,
+    rows_in_dictionary: usize,
     pages: Vec<CompressedPage>,
     /// Each page's nulls, and its least and greatest number.
     statistics: Vec<(usize, Option<(i64, i64)>)>,
@@ -76,8 +77,9 @@ pub fn encode(
     let rows: usize = arrays.iter().map(|array| array.len()).sum();
     let bytes: usize = arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
     let dictionary = dictionary_for(&column, arrays)?;
-    let (pages, statistics, encoded) = Default::default();
-    let mut encoder = Encoder { column, compressor, dictionary, pages, statistics, left_alone: 0, encoded };
+    let (rows_in_dictionary, pages, statistics, left_alone, encoded) = Default::default();
+    let mut encoder =
+        Encoder { column, compressor, dictionary, rows_in_dictionary, pages, statistics, left_alone, encoded };
     for pieces in paginate(arrays, (PAGE_BYTES / bytes.div_ceil(rows.max(1)).max(1)).clamp(1, PAGE_ROWS)) {
         encoder.add_page(&pieces)?;
     }
@@ -96,9 +98,10 @@ impl Encoder<'_> {
         let levels = page.len();
 
         self.encoded.clear();
-        let encoding = match self.dictionary.as_mut().filter(|known| known.page.len() <= DICTIONARY_BYTES) {
+        let encoding = match self.dictionary.as_mut().filter(|known| known.is_open(self.rows_in_dictionary)) {
             Some(dictionary) => {
                 packing::places(&mut self.encoded, &dictionary.places(&values), dictionary.entries());
+                self.rows_in_dictionary += rows;
                 Encoding::RLE_DICTIONARY
             }
             None => values.write_plain(&mut self.encoded),
@@ -127,7 +130,7 @@ impl Encoder<'_> {
             return Ok(None);
         }
         let compressed = self.compressor.compress(&self.encoded)?;
-        if compressed.len() > self.encoded.len() - self.encoded.len() / 16 && self.encoded.len() > SAMPLE_ROWS {
+        if compressed.len() > self.encoded.len() - self.encoded.len() / 8 && self.encoded.len() > TELLING_BYTES {
             self.left_alone = PAGES_LEFT_ALONE;
         }
         Ok(Some(compressed).filter(|compressed| compressed.len() < self.encoded.len()))

@@ -1,17 +1,14 @@
 //! Parquet's encodings of numbers, a whole page at a time.
 
 use arrow::buffer::NullBuffer;
+use trueup_dataflows::lanes;
 
 /// Deltas share their least value in blocks of this size, and their width in quarters of that.
 const BLOCK: usize = 256;
 const MINIBLOCK: usize = BLOCK / 4;
 
-fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
+fn put_varint(out: &mut Vec<u8>, value: u64) {
+    lanes::put_unsigned(out, value.into());
 }
 
 fn put_zigzag(out: &mut Vec<u8>, value: i64) {
@@ -20,6 +17,18 @@ fn put_zigzag(out: &mut Vec<u8>, value: i64) {
 
 fn width_of(value: u64) -> usize {
     (u64::BITS - value.leading_zeros()) as usize
+}
+
+/// The least and the greatest. The branch is seldom taken, and keeps the compiler from vectors, which compare
+/// 64 bits slowly on a plain x86-64.
+pub fn bounds(values: &[i64]) -> Option<(i64, i64)> {
+    let (mut least, mut most) = (*values.first()?, *values.first()?);
+    for &value in values {
+        if value.wrapping_sub(least) as u64 > most.abs_diff(least) {
+            (least, most) = (least.min(value), most.max(value));
+        }
+    }
+    Some((least, most))
 }
 
 /// Appends values of `width` bits, low bits first, and zeros up to `count` values, a multiple of 8.
@@ -47,7 +56,8 @@ pub fn deltas(out: &mut Vec<u8>, values: &[i64]) {
     for (block, before) in values.get(1..).unwrap_or_default().chunks(BLOCK).zip(values.chunks(BLOCK)) {
         deltas.clear();
         deltas.extend(block.iter().zip(before).map(|(value, before)| value.wrapping_sub(*before)));
-        let least = deltas.iter().copied().min().unwrap_or(0);
+        let least =
+            deltas.iter().fold(i64::MAX, |least, &delta| std::hint::select_unpredictable(delta < least, delta, least));
         put_zigzag(out, least);
         let widths = out.len();
         out.extend([0; BLOCK / MINIBLOCK]);

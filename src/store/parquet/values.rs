@@ -10,6 +10,10 @@ use parquet::basic::Encoding;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::packing;
+use crate::codec;
+
+/// Once a dictionary has more than this, the pages that follow are plain.
+const MOST_BYTES: usize = 4 << 20;
 
 /// The values of a page that are not null.
 pub enum Values {
@@ -37,7 +41,7 @@ impl Values {
     /// The least and the greatest number.
     pub fn bounds(&self) -> Option<(i64, i64)> {
         let Self::Numbers(numbers) = self else { return None };
-        Some((numbers.iter().copied().min()?, numbers.iter().copied().max()?))
+        packing::bounds(numbers)
     }
 
     pub fn write_plain(&self, out: &mut Vec<u8>) -> Encoding {
@@ -67,10 +71,9 @@ pub struct Dictionary {
 /// Stands for the first `length` bytes: themselves and their length if that fits, or else their secret hash.
 #[inline]
 fn stand_in(bytes: &[u8], length: usize, seed: u64) -> [u64; 2] {
-    let whole = match bytes.first_chunk() {
-        _ if length > 15 => xxh3_128_with_seed(&bytes[..length], seed),
-        Some(word) => u128::from_le_bytes(*word) & !(u128::MAX << (8 * length)) | (length as u128) << 120,
-        None => bytes[..length].iter().rfold(0, |word, &byte| word << 8 | u128::from(byte)) | (length as u128) << 120,
+    let whole = match length {
+        ..16 => codec::first_bytes(bytes, length) | (length as u128) << 120,
+        _ => xxh3_128_with_seed(&bytes[..length], seed),
     };
     [whole as u64, (whole >> 64) as u64]
 }
@@ -82,6 +85,11 @@ impl Dictionary {
 
     pub fn entries(&self) -> usize {
         self.numbers.len() + self.texts.len()
+    }
+
+    /// Whether it should take more values, after `rows`. Numbers that are mostly new pack as well without it.
+    pub fn is_open(&self, rows: usize) -> bool {
+        self.page.len() <= MOST_BYTES && self.numbers.len() <= rows / 2
     }
 
     /// The place of each value, which is added if it is new.
