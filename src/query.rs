@@ -19,6 +19,7 @@ mod report;
 mod scan;
 mod source;
 mod statement;
+mod sums;
 mod table;
 pub mod tenant;
 #[cfg(test)]

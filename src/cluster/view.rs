@@ -95,7 +95,11 @@ impl Page<'_> {
     /// The same in any order, and with nothing added up, which is quicker.
     #[inline]
     pub fn for_each_unmerged<'a>(&'a self, mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Result<()> {
-        self.slices.iter().flat_map(Slice::updates).for_each(|(_, record)| visit(record.data, record.difference));
+        for slice in &self.slices {
+            for (_, record) in slice.updates() {
+                visit(record.data, record.difference);
+            }
+        }
         self.cache.check(&self.slices)
     }
 }

@@ -145,10 +145,13 @@ impl Reading {
                 };
                 if sums {
                     let kinds = &reading.core.pipeline.rollups[rollup].key_types;
-                    let Summed { batch, was_worthwhile } = sum_page(&page, kinds, &finisher, &shown)?;
+                    let Summed { batch, was_worthwhile } =
+                        sum_page(&page, kinds, &finisher, &shown, reading.core.seed)?;
                     sums = was_worthwhile;
-                    if batch.is_some() {
-                        return Ok(batch);
+                    match batch {
+                        Some(batch) if batch.num_rows() == 0 => continue,
+                        Some(batch) => return Ok(Some(batch)),
+                        None => {}
                     }
                 }
                 let mut groups = Groups::new(&finisher.lanes, page.capacity());

@@ -19,7 +19,7 @@ use parking_lot::RwLock;
 use super::catalog::Catalog;
 use super::{Comparison, Statement, Ticket};
 use crate::Result;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Combine, Pipeline};
 use frame::{Cut, Frames};
 use lift::Lookup;
 use steps::Steps;
@@ -61,7 +61,7 @@ impl Direct {
     pub fn answer(&self, catalog: &Catalog, sql: &Statement, ticket: &Ticket) -> Result<Option<RecordBatch>> {
         catch_unwind(AssertUnwindSafe(|| {
             let Some((lookup, (steps, most_rows))) = self.recognize(catalog, sql) else { return Ok(None) };
-            let batches = read(catalog, &lookup, steps.columns(), most_rows, ticket)?;
+            let batches = read(catalog, &lookup, &steps, most_rows, ticket)?;
             Ok(batches.and_then(|batches| steps.run(&batches, &*catalog.source).ok()))
         }))
         .unwrap_or(Ok(None))
@@ -87,7 +87,7 @@ impl Direct {
             return known.clone();
         }
         let bytes = Some(shape.to_string().len()).filter(|&bytes| bytes <= REMEMBERED_BYTES / 16)?;
-        let steps = Steps::plan(shape.clone(), &pipeline.rollups[rollup].schema, pipeline).ok();
+        let steps = Steps::plan(shape.clone(), &pipeline.rollups[rollup], pipeline).ok();
         let planned = steps.map(|steps| (Arc::new(steps), MOST_ROWS.min(MOST_WORK / bytes)));
         let mut shapes = self.0.write();
         shapes.make_room(bytes);
@@ -96,11 +96,11 @@ impl Direct {
     }
 }
 
-/// These columns of the rows that pass the tests, unless it is no look-up for this reader, or is too large.
+/// What the steps read of the rows that pass the tests, unless it is no look-up for this reader, or is too large.
 fn read(
     catalog: &Catalog,
     lookup: &Lookup,
-    wanted: &[usize],
+    steps: &Steps,
     most_rows: usize,
     ticket: &Ticket,
 ) -> Result<Option<Vec<RecordBatch>>> {
@@ -108,11 +108,14 @@ fn read(
         lookup.tests.iter().map(|test| Some((test.column, test.comparison()?))).collect::<Option<Vec<_>>>();
     let Some((first, comparisons)) = lookup.first(catalog).zip(comparisons) else { return Ok(None) };
     let compared = comparisons.iter().map(|(column, _)| column);
+    let (wanted, combines) = (steps.columns(), &catalog.pipeline.rollups[lookup.rollup].combines);
+    let only_sums = steps.only_sums && compared.clone().all(|&column| combines[column] == Combine::Group);
+    let for_sums = only_sums.then(|| catalog.source.for_sums()).flatten();
     let columns = Vec::from_iter(wanted.iter().chain(compared).copied().collect::<BTreeSet<_>>());
     let rank = |column: &usize| columns.partition_point(|other| other < column);
     let wanted: Vec<_> = wanted.iter().map(rank).collect();
     let (mut batches, mut rows) = (Vec::new(), 0);
-    for part in catalog.source.rollup(lookup.rollup, &columns, Some(&first)) {
+    for part in for_sums.as_ref().unwrap_or(&catalog.source).rollup(lookup.rollup, &columns, Some(&first)) {
         for batch in part()? {
             let batch = ticket.check().and(batch)?;
             let tests = comparisons.iter().map(|(column, test)| (test, batch.column(rank(column))));

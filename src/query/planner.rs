@@ -25,6 +25,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::attributes::look_up_joins;
 use super::catalog::Catalog;
+use super::sums::add_up_in_scans;
 use super::table::Table;
 use super::{Class, Ticket, background, carry, joins};
 use crate::Error;
@@ -119,7 +120,7 @@ impl Planner {
         let is_small = growth::check_plan(&plan)?;
         let analyze = || {
             let (plan, widens) = growth::guard(dialect.analyze(plan)?)?;
-            Ok((look_up_joins(plan, catalog)?, widens))
+            Ok((add_up_in_scans(look_up_joins(plan, catalog)?, catalog.pipeline)?, widens))
         };
         let (plan, widens) = in_turn(is_small, ticket, analyze).await?;
         let is_quick = is_small && reads_one_rollup(&plan)?;
@@ -202,7 +203,7 @@ fn reads_one_rollup(plan: &LogicalPlan) -> Result<bool> {
     use LogicalPlan::{Aggregate, Filter, Limit, Projection, Sort, SubqueryAlias, TableScan};
     let walk = plan.apply_with_subqueries(|node| {
         let is_plain = match node {
-            TableScan(scan) => Table::of(scan).is_some_and(|table| table.is_rollup()),
+            TableScan(scan) => Table::of(scan).is_some_and(|table| table.as_rollup().is_some()),
             other => matches!(other, Projection(_) | Filter(_) | Aggregate(_) | Sort(_) | Limit(_) | SubqueryAlias(_)),
         };
         Ok(if is_plain { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })

@@ -101,7 +101,6 @@ impl Queries {
         if let Some(token) = &request.page {
             return self.reports.pages.open(&reader(), request, token, &self.runtime);
         }
-        let source = source.for_sums().filter(|_| statement.only_sums()).unwrap_or_else(|| source.clone());
         let total = |sql: String| {
             let answer = self.run(source.clone(), &sql, ticket)?;
             Ok::<_, Error>(concat_batches(&answer.schema(), &answer.collect::<Result<Vec<_>>>()?)?)

@@ -98,8 +98,14 @@ impl Table {
         source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
     }
 
-    pub fn is_rollup(&self) -> bool {
-        matches!(self.kind, Kind::Rollup { .. })
+    pub fn as_rollup(&self) -> Option<usize> {
+        let Kind::Rollup { rollup, .. } = self.kind else { return None };
+        Some(rollup)
+    }
+
+    /// The same table over [`Source::for_sums`].
+    pub fn for_sums(self) -> Self {
+        Self { source: self.source.for_sums().unwrap_or(self.source), ..self }
     }
 
     pub fn as_dimension(&self) -> Option<usize> {

@@ -21,8 +21,6 @@ pub struct Metric {
     pub data_type: DataType,
     /// False if it is right only where it aggregates a single row of a rollup.
     pub combines: bool,
-    /// It reads a rollup only by summing its sums and counts, so it is the same over rows that were added up before.
-    pub only_sums: bool,
     /// Every aggregate in it is filtered by `CHOSEN`.
     template: String,
 }
@@ -33,7 +31,7 @@ impl Metric {
 
     /// `template` has its aggregates from [`Self::aggregate`].
     pub fn new(name: impl Into<String>, template: String, data_type: DataType) -> Self {
-        Self { name: name.into(), data_type, combines: true, only_sums: false, template }
+        Self { name: name.into(), data_type, combines: true, template }
     }
 
     /// A column of the table, in SQL.
@@ -59,7 +57,6 @@ impl Metric {
         let fields = rollup.schema.fields().iter().zip(&rollup.combines);
         let metrics = fields.filter(|(_, how)| **how != Combine::Group).map(|(field, &how)| Self {
             combines: how != Combine::Never,
-            only_sums: matches!(how, Combine::Sum | Combine::Tally),
             ..Self::new(field.name(), combined(field.name(), how), field.data_type().clone())
         });
         metrics.collect()
@@ -71,12 +68,11 @@ impl Metric {
         // Mistakes are told of the author's text, not of what is made of it.
         dialect.parse_expr(sql, &rollup.schema.clone().try_into()?)?;
         let mut expr = dialect.parse_syntax(sql)?;
-        let mut rewriter = Rewriter { rollup, dialect, aggregates_around: 0, combines: true, only_sums: true };
+        let mut rewriter = Rewriter { rollup, dialect, aggregates_around: 0, combines: true };
         if let ControlFlow::Break(error) = expr.visit(&mut rewriter) {
             return Err(error);
         }
-        let Rewriter { combines, only_sums, .. } = rewriter;
-        let metric = Self { combines, only_sums, ..Self::new(name, format!("({expr})"), DataType::Null) };
+        let metric = Self { combines: rewriter.combines, ..Self::new(name, format!("({expr})"), DataType::Null) };
         if !metric.template.contains(CHOSEN) {
             return plan_err!("a metric must read a column of the rollup");
         }
@@ -105,7 +101,6 @@ struct Rewriter<'a> {
     dialect: &'a Dialect,
     aggregates_around: usize,
     combines: bool,
-    only_sums: bool,
 }
 
 impl Rewriter<'_> {
@@ -124,13 +119,11 @@ impl Rewriter<'_> {
                     return Ok(Some(Metric::column(&name)));
                 }
                 self.combines &= !matches!(how, Combine::Group | Combine::Never);
-                self.only_sums &= matches!(how, Combine::Sum | Combine::Tally);
                 combined(&name, how)
             }
             Expr::Function(call) if call.over.is_some() => return plan_err!("a metric cannot have a window (`over`)"),
             Expr::Function(call) if is_aggregate => {
                 self.aggregates_around -= 1;
-                self.only_sums = false;
                 let condition = call.filter.take().map(|condition| condition.to_string());
                 Metric::aggregate(&call.to_string(), condition.as_deref())
             }

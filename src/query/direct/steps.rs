@@ -28,8 +28,9 @@ use datafusion::physical_plan::sorts::sort::sort_batch;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, Rollup};
 use crate::query::attributes::split_condition;
+use crate::query::sums::only_sums;
 use crate::query::{Source, carry};
 use crate::sql::growth;
 
@@ -43,6 +44,8 @@ pub struct Steps {
     columns: Vec<usize>,
     schema: SchemaRef,
     steps: Vec<Step>,
+    /// They [only sum](only_sums) the rollup's sums.
+    pub only_sums: bool,
 }
 
 enum Step {
@@ -70,8 +73,8 @@ enum Step {
 
 impl Steps {
     /// Fails for a query that needs more than these steps, or whose answer depends on more than its rows.
-    pub fn plan(query: ast::Query, table: &SchemaRef, pipeline: &Pipeline) -> Result<Self> {
-        let dialect = &pipeline.dialect;
+    pub fn plan(query: ast::Query, rollup: &Rollup, pipeline: &Pipeline) -> Result<Self> {
+        let (dialect, table) = (&pipeline.dialect, &rollup.schema);
         let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query))));
         let source = |name: TableReference| {
             let dimension = pipeline.dimensions.iter().find(|dimension| dimension.name() == name.table());
@@ -84,6 +87,7 @@ impl Steps {
         }
         let plan = dialect.analyze(plan)?;
         plan.apply(|node| node.apply_expressions(|expr| expr.apply(check)))?;
+        let only_sums = plan.exists(|node| Ok(only_sums(node, &|_| Some(rollup))))?;
         let optimizer = Optimizer::with_rules(vec![
             Arc::new(SimplifyExpressions::new()),
             Arc::new(ReplaceDistinctWithAggregate::new()),
@@ -99,7 +103,7 @@ impl Steps {
         let LogicalPlan::TableScan(scan) = node else { return not_impl_err!("no table") };
         steps.reverse();
         let columns = scan.projection.clone().unwrap_or_else(|| (0..table.fields().len()).collect());
-        Ok(Self { schema: Arc::new(table.project(&columns)?), columns, steps })
+        Ok(Self { schema: Arc::new(table.project(&columns)?), columns, steps, only_sums })
     }
 
     pub fn columns(&self) -> &[usize] {

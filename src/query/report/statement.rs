@@ -59,12 +59,6 @@ impl<'a> Statement<'a> {
         self.period.as_ref().map_or(Vec::from([i32::MIN..=i32::MAX; 1]), Period::days)
     }
 
-    /// Whether it reads a rollup only by summing its sums and counts.
-    pub fn only_sums(&self) -> bool {
-        let mut named = self.request.metrics.iter().chain(self.request.having.keys());
-        !self.request.details && named.all(|name| self.model.metric(name).is_ok_and(|metric| metric.only_sums))
-    }
-
     pub fn rows(&self) -> Result<String> {
         self.metrics.iter().try_for_each(|metric| self.require_exact(metric))?;
         let dimension = |column: &&Column| match &self.period {
