@@ -6,11 +6,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::MutexGuard;
 use trueup_dataflows::Arrangement;
 
 use super::core::Core;
-use super::ledger::{Backlog, Book};
+use super::ledger::Backlog;
 use super::write::Turn;
 use crate::Result;
 use crate::cluster::Command;
@@ -133,23 +132,16 @@ impl Core {
 
     /// Does all the work of a checkpoint but its commit, which leaves the next one little to do.
     pub fn rehearse_checkpoint(self: &Arc<Self>) -> Result<()> {
-        self.cut_checkpoint(&mut self.last_checkpoint.lock(), |_| Ok(self.ledger.lock())).map(drop)
+        self.cut_checkpoint(&mut self.last_checkpoint.lock(), None).map(drop)
     }
 
     /// Writes a checkpoint and commits it with `actions`. Returns the runs in use.
     pub fn commit_checkpoint(&self, last: &mut LastCheckpoint, actions: Vec<Action>) -> Result<BTreeSet<String>> {
-        self.cut_checkpoint(last, |checkpoint| {
-            let (file, mut book) = (self.files.write_json(CHECKPOINTS, checkpoint)?, self.ledger.lock());
-            book.record(actions, Some(file)).map(|()| book)
-        })
+        self.cut_checkpoint(last, Some(actions))
     }
 
-    /// `commit` gives the book, in which the checkpoint's files then take the place of those that they merged.
-    fn cut_checkpoint<'a>(
-        &'a self,
-        last: &mut LastCheckpoint,
-        commit: impl FnOnce(&Checkpoint) -> Result<MutexGuard<'a, Book>>,
-    ) -> Result<BTreeSet<String>> {
+    /// Without `actions` to commit it with, it is a rehearsal.
+    fn cut_checkpoint(&self, last: &mut LastCheckpoint, actions: Option<Vec<Action>>) -> Result<BTreeSet<String>> {
         let (cut, backlog, receipts) = {
             let mut book = self.ledger.lock();
             let durable = last.stored.rollup_files.keys().cloned().collect();
@@ -161,7 +153,7 @@ impl Core {
         };
         let written = cut.wait().map(|snapshot| Arc::clone(&snapshot.catalog));
         let (checkpoint, in_use) = written
-            .and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts, commit))
+            .and_then(|catalog| self.write_cut(&last.stored, &catalog, &receipts, actions))
             .inspect_err(|_| {
                 self.ledger.lock().backlog += backlog;
             })?;
@@ -169,12 +161,12 @@ impl Core {
         Ok(in_use)
     }
 
-    fn write_cut<'a>(
-        &'a self,
+    fn write_cut(
+        &self,
         last: &Checkpoint,
         catalog: &Catalog,
         receipts: &[Receipt],
-        commit: impl FnOnce(&Checkpoint) -> Result<MutexGuard<'a, Book>>,
+        actions: Option<Vec<Action>>,
     ) -> Result<(Checkpoint, BTreeSet<String>)> {
         let mut checkpoint = Checkpoint { seed: self.seed, catalog: catalog.clone(), ..Checkpoint::default() };
         let merges = self.compact(catalog)?;
@@ -195,8 +187,12 @@ impl Core {
         }
         checkpoint.rollup_files.extend(self.write_rollup_files(&unwritten)?);
 
+        let file = actions.is_some().then(|| self.files.write_json(CHECKPOINTS, &checkpoint)).transpose()?;
         let visible = {
-            let mut book = commit(&checkpoint)?;
+            let mut book = self.ledger.lock();
+            if let Some(actions) = actions {
+                book.record(actions, file)?;
+            }
             book.recent.drain(..receipts.len());
             merges.iter().for_each(|merge| merge.apply(Arc::make_mut(&mut book.catalog)));
             book.publish(Vec::new(), Command::None)
