@@ -1,10 +1,12 @@
 //! Tells which offered rows a stored day has already, and which of its rows were not offered.
 //!
-//! It is a hash join of the two, as multisets, on a 128-bit hash of all their values. A day too large for the
+//! It is a hash join of the two, as multisets, on two 64-bit hashes of all their values. A day too large for the
 //! budget is split by that hash: the first share is joined as the rows come, and the others wait on disk.
 
 use std::fs::File;
+use std::hint::black_box;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
+use std::ops::BitXor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -12,16 +14,17 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
 use trueup_dataflows::keys::owner;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::core::Core;
+use super::pieces::row_checksum;
 use crate::Result;
 use crate::error::local_fault;
 use crate::parallel::both;
 use crate::spool::Spool;
 use crate::store::{Day, Ids, Rows, fingerprints};
 
-/// The high and low halves of a row's hash, and its id.
+/// A row's secret hash, its checksum, and its id.
 type Entry = [u64; 3];
 
 /// An entry, its counter, and its part of the directory.
@@ -38,10 +41,7 @@ struct Table {
 
 impl Table {
     fn new(mut entries: Vec<Entry>) -> Self {
-        if let Some(middle) = entries.len().checked_sub(1).map(|last| last / 2) {
-            let (low, _, high) = entries.select_nth_unstable_by_key(middle, |entry| entry[0]);
-            both(|| low.sort_unstable_by_key(|entry| entry[0]), || high.sort_unstable_by_key(|entry| entry[0]));
-        }
+        sort_on_two_threads(&mut entries, |entry| entry[0]);
         entries.chunk_by_mut(|a, b| a[0] == b[0]).filter(|alike| alike.len() > 1).for_each(<[Entry]>::sort_unstable);
         let ranges = entries.len() / 2 + 1;
         let mut directory = vec![0_u32; ranges + 1];
@@ -58,6 +58,9 @@ impl Table {
             self.directory[range] as usize..self.directory[range + 1] as usize
         };
         let ranges: Vec<_> = hashes.iter().map(range).collect();
+        let start_of =
+            |range: &std::ops::Range<usize>| self.entries.get(range.start).map_or(0, |entry| entry[0] ^ entry[2]);
+        black_box(ranges.iter().map(start_of).fold(0, BitXor::bitxor));
         let first = |(hash, range): (&[u64; 2], std::ops::Range<usize>)| {
             range.start + self.entries[range].partition_point(|entry| [entry[0], entry[1]] < *hash)
         };
@@ -69,15 +72,41 @@ impl Table {
         hashes.iter().zip(firsts).map(take).collect()
     }
 
-    fn not_taken(self) -> Vec<u64> {
+    fn remove_not_taken(self, removed: &mut Removed) {
         let (mut ids, mut first) = (Vec::new(), 0);
         for equal in self.entries.chunk_by(|a, b| a[..2] == b[..2]) {
-            ids.extend(equal.iter().skip(self.offered[first].load(Relaxed) as usize).map(|entry| entry[2]));
+            for &[_, checksum, id] in equal.iter().skip(self.offered[first].load(Relaxed) as usize) {
+                removed.checksum = removed.checksum.wrapping_add(checksum);
+                ids.push(id);
+            }
             first += equal.len();
         }
-        ids.sort_unstable();
-        ids
+        sort_on_two_threads(&mut ids, |id| *id);
+        let mut some = Ids::new();
+        for stretch in ids.chunk_by(|a, b| a + 1 == *b) {
+            some.insert_range(stretch[0]..stretch[0] + stretch.len() as u64);
+        }
+        removed.ids |= some;
     }
+}
+
+fn sort_on_two_threads<T: Send>(items: &mut [T], key: impl Fn(&T) -> u64 + Copy + Send) {
+    if !items.is_empty() {
+        let (low, _, high) = items.select_nth_unstable_by_key(items.len() / 2, key);
+        both(move || low.sort_unstable_by_key(key), || high.sort_unstable_by_key(key));
+    }
+}
+
+/// The share of the rows that a hash belongs to. Its high bits are for the directory.
+fn share_of(hash: u64, shares: usize) -> usize {
+    owner(hash << 32, shares)
+}
+
+/// The stored rows that were not offered.
+#[derive(Default)]
+pub struct Removed {
+    pub ids: Ids,
+    pub checksum: u64,
 }
 
 /// Offered rows that the day did not have, with the checksum of all that were offered.
@@ -99,9 +128,9 @@ pub struct Matching {
 fn hashes(seed: u64, stream: usize, batch: &RecordBatch) -> Result<(Vec<[u64; 2]>, u64)> {
     let (mut hashes, mut checksum) = (Vec::with_capacity(batch.num_rows()), 0_u64);
     fingerprints(batch, |row| {
-        let hash = xxh3_128_with_seed(row, seed.wrapping_add(stream as u64));
-        hashes.push([(hash >> 64) as u64, hash as u64]);
-        checksum = checksum.wrapping_add(xxh3_64(row));
+        let hash = [xxh3_64_with_seed(row, seed.wrapping_add(stream as u64)), row_checksum(row)];
+        hashes.push(hash);
+        checksum = checksum.wrapping_add(hash[1]);
     })?;
     Ok((hashes, checksum))
 }
@@ -118,7 +147,7 @@ impl Matching {
             let hash = move |Rows { ids, batch }| Ok((hashes(seed, stream, &batch)?.0, ids));
             core.read_day(stream, day, &day.ids(), hash, |(hashes, ids)| {
                 for ([high, low], id) in hashes.into_iter().zip(ids) {
-                    match owner(low, shares).checked_sub(1) {
+                    match share_of(high, shares).checked_sub(1) {
                         None => entries.push([high, low, id]),
                         Some(file) => {
                             files[file].write_all(bytemuck::bytes_of(&[high, low, id])).map_err(local_fault)?
@@ -138,20 +167,22 @@ impl Matching {
         let (mut hashes, checksum) = hashes(self.seed, stream, batch)?;
         let (shares, mut batch) = (self.stored.len() + 1, batch.clone());
         if shares > 1 {
-            let of = |share| BooleanArray::from_iter(hashes.iter().map(|hash| Some(owner(hash[1], shares) == share)));
+            let of =
+                |share| BooleanArray::from_iter(hashes.iter().map(|hash| Some(share_of(hash[0], shares) == share)));
             for share in 1..shares {
                 let rows = filter_record_batch(&batch, &of(share))?;
                 self.waiting.lock().push((share, stream), rows)?;
             }
             batch = filter_record_batch(&batch, &of(0))?;
-            hashes.retain(|hash| owner(hash[1], shares) == 0);
+            hashes.retain(|hash| share_of(hash[0], shares) == 0);
         }
         Ok(Compared { new: new_rows(&self.table, &batch, &hashes)?, checksum })
     }
 
-    /// Compares the waiting rows, giving the new ones to `add`. Returns the stored rows that were not offered.
-    pub fn finish(self, streams: &[usize], mut add: impl FnMut(usize, RecordBatch) -> Result<()>) -> Result<Ids> {
-        let (mut removed, mut waiting) = (Ids::from_iter(self.table.not_taken()), self.waiting.into_inner());
+    /// Compares the waiting rows, giving the new ones to `add`.
+    pub fn finish(self, streams: &[usize], mut add: impl FnMut(usize, RecordBatch) -> Result<()>) -> Result<Removed> {
+        let (mut removed, mut waiting) = (Removed::default(), self.waiting.into_inner());
+        self.table.remove_not_taken(&mut removed);
         waiting.flush()?;
         for (share, mut file) in (1..).zip(self.stored) {
             let length = file.stream_position().map_err(local_fault)? as usize;
@@ -166,7 +197,7 @@ impl Matching {
                     add(stream, new_rows(&table, &batch, &hashes(self.seed, stream, &batch)?.0)?)?;
                 }
             }
-            removed |= Ids::from_iter(table.not_taken());
+            table.remove_not_taken(&mut removed);
         }
         Ok(removed)
     }

@@ -51,10 +51,16 @@ pub fn rejected_schema(pipeline: &Pipeline) -> SchemaRef {
     Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, true)).collect::<Vec<_>>()))
 }
 
+/// From a row's [fingerprint](fingerprints).
+#[inline]
+pub fn row_checksum(row: &[u8]) -> u64 {
+    xxh3_64(row)
+}
+
 /// The wrapping sum of the rows' checksums. It depends on their values alone.
 pub fn checksum(batch: &RecordBatch) -> Result<u64> {
     let mut sum = 0_u64;
-    fingerprints(batch, |row| sum = sum.wrapping_add(xxh3_64(row)))?;
+    fingerprints(batch, |row| sum = sum.wrapping_add(row_checksum(row)))?;
     Ok(sum)
 }
 

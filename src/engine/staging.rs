@@ -16,7 +16,7 @@ use super::snapshot::{Reading, Snapshot};
 use super::write::Turn;
 use crate::cluster::{Command, Feed};
 use crate::parallel::{Claim, both};
-use crate::store::{Action, Catalog, Change, Copy, Day, Ids, Job, Rows, Segment, StreamChange};
+use crate::store::{Action, Catalog, Change, Copy, Day, Ids, Job, Segment, StreamChange};
 use crate::{Error, Result};
 
 /// The right to stage. Dropping it abandons whatever was staged and not switched.
@@ -174,40 +174,31 @@ impl StagedDay {
 
         let Additions { staging, offered } = additions;
         let (mut changes, mut copies) = (Vec::new(), Vec::new());
+        let (mut read_checksum, mut staged_checksum) = (0_u64, removed.checksum.wrapping_neg());
         for (&(stream, number, ref day), offered) in staging.days.iter().zip(offered) {
             let Offered { rows, checksum, added, .. } = offered.into_inner();
             let (old, new) = (day.ids(), added.iter().fold(Ids::new(), |ids, segment| ids | &segment.ids));
-            let gone = &old & &removed;
-            let kept_checksum = day.checksum().wrapping_sub(retract(&core, stream, day, &gone)?);
-            let staged_checksum = added.iter().fold(kept_checksum, |sum, segment| sum.wrapping_add(segment.checksum));
-            let mut ids = (&old - &gone) | &new;
+            // Settled repeats are not in the dataflow.
+            core.send_rows(stream, day, &((&old & &removed.ids) - &day.settled), staged(-1))?;
+            let mut ids = (&old - &removed.ids) | &new;
             ids.optimize();
-            if (ids.len(), staged_checksum) != (rows, checksum) {
-                return Err(Error::Internal(format!(
-                    "{rows} rows of `{}` were read with checksum {checksum:016x}, but {} staged with {staged_checksum:016x}",
-                    core.stream_name(stream),
-                    ids.len()
-                )));
+            if ids.len() != rows {
+                let name = core.stream_name(stream);
+                return Err(Error::Internal(format!("{rows} rows of `{name}` were read, but {} staged", ids.len())));
             }
+            let checksums = added.iter().map(|segment| segment.checksum).chain([day.checksum()]);
+            staged_checksum = checksums.fold(staged_checksum, u64::wrapping_add);
+            read_checksum = read_checksum.wrapping_add(checksum);
             changes.push(stream_change(&core, stream, number, &old, &ids));
             copies.push((Copy { correction: String::new(), ids, checksum }, added));
         }
-        staging.prepare(changes, &removed, Plan::Correct(copies))
+        if staged_checksum != read_checksum {
+            return Err(Error::Internal(format!(
+                "the rows were read with checksum {read_checksum:016x}, but staged with {staged_checksum:016x}"
+            )));
+        }
+        staging.prepare(changes, &removed.ids, Plan::Correct(copies))
     }
-}
-
-/// Takes rows out of the staged view, and returns their checksum.
-fn retract(core: &Core, stream: usize, day: &Day, ids: &Ids) -> Result<u64> {
-    let (mut sum, mut slices) = (0_u64, core.slices());
-    // Settled repeats are not in the dataflow.
-    for (ids, flowing) in [(ids - &day.settled, true), (ids & &day.settled, false)] {
-        let with_checksum = |rows: Rows| Ok((checksum(&rows.batch)?, rows));
-        core.read_day(stream, day, &ids, with_checksum, |(checksum, rows)| {
-            sum = sum.wrapping_add(checksum);
-            if flowing { slices.push(Feed { stream, weight: staged(-1), rows }) } else { Ok(()) }
-        })?;
-    }
-    slices.flush().map(|()| sum)
 }
 
 fn stream_change(core: &Core, stream: usize, day: i32, before: &Ids, after: &Ids) -> StreamChange {

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::conversion::Conversion;
 use super::course::Migration;
@@ -16,7 +15,7 @@ use super::history;
 use crate::Result;
 use crate::cluster::{Command, Feed};
 use crate::engine::core::{Core, everywhere};
-use crate::engine::pieces::Shelf;
+use crate::engine::pieces::{Shelf, row_checksum};
 use crate::engine::retention;
 use crate::store::{Body, Catalog, Checkpoint, Copy, Day, Ids, Rows, Segment, batch_bytes, fingerprints};
 
@@ -77,7 +76,7 @@ impl Missing {
         for Rows { ids, batch } in parts.iter().filter(|_| *shelf == Shelf::Rows) {
             let mut ids = ids.iter();
             fingerprints(batch, |row| {
-                let (hash, id) = (xxh3_64(row), ids.next());
+                let (hash, id) = (row_checksum(row), ids.next());
                 checksum = checksum.wrapping_add(hash);
                 let copies = day.copies.iter().map(|copy| &copy.ids).chain([&day.removed]).zip(&mut copy_checksums);
                 for (_, sum) in copies.filter(|(ids, _)| id.is_some_and(|&id| ids.contains(id))) {
