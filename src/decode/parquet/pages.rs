@@ -149,6 +149,7 @@ fn check_unpacked(packed: &[u8], codec: Compression, claimed: usize, opened: usi
     };
     match codec {
         Compression::GZIP(_) => at_worst(GZIP_RATIO).or_else(|_| by_trial(&mut MultiGzDecoder::new(packed))),
+        Compression::BROTLI(_) => by_trial(&mut brotli::Decompressor::new(packed, 64 << 10)),
         // Only early versions of the library wrote frames, and in small pages.
         Compression::LZ4 if LZ4_FRAMES.iter().any(|magic| packed.starts_with(magic)) => at_worst(LZ4_RATIO),
         _ => Ok(()),

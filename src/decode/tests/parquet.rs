@@ -188,7 +188,7 @@ fn one_large_page(codec: Compression, version: WriterVersion) -> Vec<u8> {
 #[test]
 fn a_page_that_understates_its_size_is_refused_before_it_is_unpacked() {
     let pipeline = pipeline("ts = 'timestamp'", "keep_undeclared = false");
-    for codec in [Compression::GZIP(Default::default())] {
+    for codec in [Compression::GZIP(Default::default()), Compression::BROTLI(Default::default())] {
         for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
             let mut file = one_large_page(codec, version);
             assert_eq!(read(&pipeline, &file).times.len(), 2);
