@@ -139,7 +139,7 @@ impl<'a> Operator<'_, 'a> {
             let mut kinds = 0;
             for (_, stream, part) in self.pieces.extract_if(.., |piece| piece.0 == low) {
                 kinds |= part.kind;
-                self.parts[stream].push(part);
+                part.join(&mut self.parts[stream]);
             }
             let diverges = kinds & (STAGED | NEW_STAGED) != 0;
             if kinds & NEW_LIVE != 0 {

@@ -52,7 +52,10 @@ pub enum Command {
     /// From now on each rollup counts the events from this time; `i64::MAX` mutes it.
     CountSince(Vec<i64>),
     /// Release some more of this keyed arrangement's staged rows.
-    Release(usize),
+    Release {
+        arrangement: usize,
+        updates: usize,
+    },
     Switch,
     Abandon,
     Expire(Expiry),

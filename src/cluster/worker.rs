@@ -19,9 +19,6 @@ use super::{Cache, Failure, Feed, Layout, groups};
 use crate::Result;
 use crate::store::RunRef;
 
-/// Staged rows are released this many at a time, so that live rows get their turn in between.
-const RELEASE_UPDATES: usize = 128 << 10;
-
 pub struct Order {
     pub feeds: Arc<Mutex<Vec<Feed>>>,
     pub command: Arc<Command>,
@@ -89,7 +86,7 @@ impl Worker {
             Command::None | Command::More => {}
             Command::Restore(runs) => runs.iter().try_for_each(|(arrangement, run)| self.restore(*arrangement, run))?,
             Command::CountSince(since) => self.since.borrow_mut().clone_from(since),
-            Command::Release(arrangement) => self.dataflow.release(*arrangement, RELEASE_UPDATES),
+            Command::Release { arrangement, updates } => self.dataflow.release(*arrangement, *updates),
             Command::Switch => self.dataflow.switch(),
             Command::Abandon => self.dataflow.abandon(),
             Command::Expire(expiry) => self.expire(expiry),

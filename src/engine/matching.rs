@@ -3,101 +3,33 @@
 //! It is a hash join of the two, as multisets, on two 64-bit hashes of all their values. A day too large for the
 //! budget is split by that hash: the first share is joined as the rows come, and the others wait on disk.
 
+mod table;
+
 use std::fs::File;
-use std::hint::black_box;
-use std::io::{BufReader, BufWriter, Read, Seek, Write};
-use std::ops::BitXor;
+use std::io::{BufWriter, Read, Seek, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
+use arrow::util::bit_iterator::BitSliceIterator;
+use arrow::util::bit_util::set_bit;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use trueup_dataflows::keys::owner;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::table::{Hash, ROW_BYTES, Table};
 use super::core::Core;
 use super::pieces::row_checksum;
 use crate::Result;
 use crate::error::local_fault;
-use crate::parallel::both;
 use crate::spool::Spool;
 use crate::store::{Day, Ids, Rows, fingerprints};
 
-/// A row's secret hash, its checksum, and its id.
+/// A row's hash and its id, as they wait on disk.
 type Entry = [u64; 3];
 
-/// An entry, its counter, and its part of the directory.
-const ENTRY_BYTES: usize = 32;
-
-/// One share of the stored rows.
-struct Table {
-    entries: Vec<Entry>,
-    /// Where each range of hashes starts in `entries`.
-    directory: Vec<u32>,
-    /// At the first of equal rows, how many such rows were offered.
-    offered: Vec<AtomicU32>,
-}
-
-impl Table {
-    fn new(mut entries: Vec<Entry>) -> Self {
-        sort_on_two_threads(&mut entries, |entry| entry[0]);
-        entries.chunk_by_mut(|a, b| a[0] == b[0]).filter(|alike| alike.len() > 1).for_each(<[Entry]>::sort_unstable);
-        let ranges = entries.len() / 2 + 1;
-        let mut directory = vec![0_u32; ranges + 1];
-        entries.iter().for_each(|entry| directory[owner(entry[0], ranges) + 1] += 1);
-        (1..=ranges).for_each(|range| directory[range] += directory[range - 1]);
-        Self { offered: entries.iter().map(|_| AtomicU32::new(0)).collect(), entries, directory }
-    }
-
-    /// For each hash, whether a stored row with it was left to take.
-    fn take(&self, hashes: &[[u64; 2]]) -> Vec<bool> {
-        // Each pass makes independent loads, so their cache misses overlap.
-        let range = |hash: &[u64; 2]| {
-            let range = owner(hash[0], self.directory.len() - 1);
-            self.directory[range] as usize..self.directory[range + 1] as usize
-        };
-        let ranges: Vec<_> = hashes.iter().map(range).collect();
-        let start_of =
-            |range: &std::ops::Range<usize>| self.entries.get(range.start).map_or(0, |entry| entry[0] ^ entry[2]);
-        black_box(ranges.iter().map(start_of).fold(0, BitXor::bitxor));
-        let first = |(hash, range): (&[u64; 2], std::ops::Range<usize>)| {
-            range.start + self.entries[range].partition_point(|entry| [entry[0], entry[1]] < *hash)
-        };
-        let firsts: Vec<usize> = hashes.iter().zip(ranges).map(first).collect();
-        let take = |(hash, first): (&[u64; 2], usize)| {
-            let is_same = |place: usize| self.entries.get(place).is_some_and(|entry| entry[..2] == *hash);
-            is_same(first) && is_same(first + self.offered[first].fetch_add(1, Relaxed) as usize)
-        };
-        hashes.iter().zip(firsts).map(take).collect()
-    }
-
-    fn remove_not_taken(self, removed: &mut Removed) {
-        let (mut ids, mut first) = (Vec::new(), 0);
-        for equal in self.entries.chunk_by(|a, b| a[..2] == b[..2]) {
-            for &[_, checksum, id] in equal.iter().skip(self.offered[first].load(Relaxed) as usize) {
-                removed.checksum = removed.checksum.wrapping_add(checksum);
-                ids.push(id);
-            }
-            first += equal.len();
-        }
-        sort_on_two_threads(&mut ids, |id| *id);
-        let mut some = Ids::new();
-        for stretch in ids.chunk_by(|a, b| a + 1 == *b) {
-            some.insert_range(stretch[0]..stretch[0] + stretch.len() as u64);
-        }
-        removed.ids |= some;
-    }
-}
-
-fn sort_on_two_threads<T: Send>(items: &mut [T], key: impl Fn(&T) -> u64 + Copy + Send) {
-    if !items.is_empty() {
-        let (low, _, high) = items.select_nth_unstable_by_key(items.len() / 2, key);
-        both(move || low.sort_unstable_by_key(key), || high.sort_unstable_by_key(key));
-    }
-}
-
-/// The share of the rows that a hash belongs to. Its high bits are for the directory.
+/// The share of the rows that a hash belongs to. Its high bits are for the table.
 fn share_of(hash: u64, shares: usize) -> usize {
     owner(hash << 32, shares)
 }
@@ -107,6 +39,28 @@ fn share_of(hash: u64, shares: usize) -> usize {
 pub struct Removed {
     pub ids: Ids,
     pub checksum: u64,
+}
+
+impl Removed {
+    fn add(&mut self, table: &Table) {
+        // Ids come in no order, and a plain bitmap for each stretch of them takes that best.
+        const STRETCH: u64 = 1 << 16;
+        let mut stretches = HashMap::<u64, Vec<u8>>::new();
+        for ([_, checksum], id) in table.not_taken() {
+            self.checksum = self.checksum.wrapping_add(checksum);
+            set_bit(
+                stretches.entry(id / STRETCH).or_insert_with(|| vec![0; STRETCH as usize / 8]),
+                (id % STRETCH) as usize,
+            );
+        }
+        for (stretch, bits) in stretches {
+            let (mut ids, first) = (Ids::new(), stretch * STRETCH);
+            for (start, end) in BitSliceIterator::new(&bits, 0, STRETCH as usize) {
+                ids.insert_range(first + start as u64..first + end as u64);
+            }
+            self.ids |= ids;
+        }
+    }
 }
 
 /// Offered rows that the day did not have, with the checksum of all that were offered.
@@ -125,7 +79,7 @@ pub struct Matching {
 }
 
 /// The hashes of a stream's rows, and their checksum.
-fn hashes(seed: u64, stream: usize, batch: &RecordBatch) -> Result<(Vec<[u64; 2]>, u64)> {
+fn hashes(seed: u64, stream: usize, batch: &RecordBatch) -> Result<(Vec<Hash>, u64)> {
     let (mut hashes, mut checksum) = (Vec::with_capacity(batch.num_rows()), 0_u64);
     fingerprints(batch, |row| {
         let hash = [xxh3_64_with_seed(row, seed.wrapping_add(stream as u64)), row_checksum(row)];
@@ -138,28 +92,35 @@ fn hashes(seed: u64, stream: usize, batch: &RecordBatch) -> Result<(Vec<[u64; 2]
 impl Matching {
     /// Reads the rows that these days of streams show.
     pub fn new(core: &Core, days: &[(usize, Arc<Day>)]) -> Result<Self> {
-        let rows = days.iter().map(|(_, day)| day.rows() as usize).sum::<usize>();
-        let shares = (rows * ENTRY_BYTES).div_ceil(core.budget.matching_bytes.min(u32::MAX as usize)).max(1);
-        let files = (1..shares).map(|_| tempfile::tempfile_in(&core.scratch).map(BufWriter::new));
+        let rows = days.iter().map(|(_, day)| day.ids().len() as usize).sum::<usize>();
+        let shares = (rows * ROW_BYTES).div_ceil(core.budget.matching_bytes.min(u32::MAX as usize)).max(1);
+        let files =
+            (0..shares).filter(|_| shares > 1).map(|_| tempfile::tempfile_in(&core.scratch).map(BufWriter::new));
         let mut files: Vec<_> = files.collect::<Result<_, _>>().map_err(local_fault)?;
-        let (seed, mut entries) = (core.seed, Vec::with_capacity(rows / shares + rows / shares / 64));
+        // Making the table takes a while, so the first files are being read meanwhile.
+        let (seed, mut whole) = (core.seed, None);
         for &(stream, ref day) in days {
             let hash = move |Rows { ids, batch }| Ok((hashes(seed, stream, &batch)?.0, ids));
             core.read_day(stream, day, &day.ids(), hash, |(hashes, ids)| {
-                for ([high, low], id) in hashes.into_iter().zip(ids) {
-                    match share_of(high, shares).checked_sub(1) {
-                        None => entries.push([high, low, id]),
-                        Some(file) => {
-                            files[file].write_all(bytemuck::bytes_of(&[high, low, id])).map_err(local_fault)?
-                        }
-                    }
+                let entries = hashes.into_iter().zip(ids);
+                if shares == 1 {
+                    whole.get_or_insert_with(|| Table::new(rows)).add(&Vec::from_iter(entries));
+                    return Ok(());
+                }
+                for ([hash, checksum], id) in entries {
+                    let entry: Entry = [hash, checksum, id];
+                    files[share_of(hash, shares)].write_all(bytemuck::bytes_of(&entry)).map_err(local_fault)?;
                 }
                 Ok(())
             })?;
         }
         let stored = files.into_iter().map(|file| file.into_inner().map_err(|error| error.into_error()));
-        let stored = stored.collect::<Result<_, _>>().map_err(local_fault)?;
-        Ok(Self { seed, table: Table::new(entries), stored, waiting: Spool::new(&core.scratch)?.into() })
+        let mut stored = stored.collect::<Result<Vec<_>, _>>().map_err(local_fault)?;
+        let table = match shares {
+            1 => whole.unwrap_or_else(|| Table::new(0)),
+            _ => read_table(stored.remove(0)).map_err(local_fault)?,
+        };
+        Ok(Self { seed, table, stored, waiting: Spool::new(&core.scratch)?.into() })
     }
 
     /// Compares rows with the day. Those of the waiting shares come out of [`Matching::finish`] if they are new.
@@ -182,28 +143,38 @@ impl Matching {
     /// Compares the waiting rows, giving the new ones to `add`.
     pub fn finish(self, streams: &[usize], mut add: impl FnMut(usize, RecordBatch) -> Result<()>) -> Result<Removed> {
         let (mut removed, mut waiting) = (Removed::default(), self.waiting.into_inner());
-        self.table.remove_not_taken(&mut removed);
+        removed.add(&self.table);
+        drop(self.table);
         waiting.flush()?;
-        for (share, mut file) in (1..).zip(self.stored) {
-            let length = file.stream_position().map_err(local_fault)? as usize;
-            let mut entries = vec![Entry::default(); length / size_of::<Entry>()];
-            let read =
-                file.rewind().and_then(|()| BufReader::new(file).read_exact(bytemuck::cast_slice_mut(&mut entries)));
-            read.map_err(local_fault)?;
-            let table = Table::new(entries);
+        for (share, file) in (1..).zip(self.stored) {
+            let table = read_table(file).map_err(local_fault)?;
             for &stream in streams {
                 for batch in waiting.read((share, stream)) {
                     let batch = batch?;
                     add(stream, new_rows(&table, &batch, &hashes(self.seed, stream, &batch)?.0)?)?;
                 }
             }
-            table.remove_not_taken(&mut removed);
+            removed.add(&table);
         }
         Ok(removed)
     }
 }
 
-fn new_rows(table: &Table, batch: &RecordBatch, hashes: &[[u64; 2]]) -> Result<RecordBatch> {
+/// From a file of entries that has just been written.
+fn read_table(mut file: File) -> std::io::Result<Table> {
+    const AT_ONCE: usize = 4096;
+    let rows = file.stream_position()? as usize / size_of::<Entry>();
+    let (mut table, mut entries) = (Table::new(rows), Vec::<Entry>::new());
+    file.rewind()?;
+    for start in (0..rows).step_by(AT_ONCE) {
+        entries.resize(AT_ONCE.min(rows - start), Entry::default());
+        file.read_exact(bytemuck::cast_slice_mut(&mut entries))?;
+        table.add(&Vec::from_iter(entries.iter().map(|&[hash, checksum, id]| ([hash, checksum], id))));
+    }
+    Ok(table)
+}
+
+fn new_rows(table: &Table, batch: &RecordBatch, hashes: &[Hash]) -> Result<RecordBatch> {
     let is_new: BooleanArray = table.take(hashes).into_iter().map(|taken| !taken).collect::<Vec<_>>().into();
     Ok(filter_record_batch(batch, &is_new)?)
 }

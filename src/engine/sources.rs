@@ -154,7 +154,12 @@ impl Reading {
                 let next = position.map(|position| position.offset);
                 // Reading passes the end as it was last asked.
                 let end = next.filter(|_| state != SourceState::Stopped).map_or(end, |next| next.max(end));
-                rows.push(row([Some(partition.into()), next, Some(end), next.map(|next| end - next)]));
+                rows.push(row([
+                    Some(partition.into()),
+                    next,
+                    Some(end),
+                    next.filter(|&next| next <= end).map(|next| end - next),
+                ]));
             }
         }
         Ok(rows)

@@ -19,6 +19,9 @@ use crate::parallel::{Claim, both};
 use crate::store::{Action, Catalog, Change, Copy, Day, Ids, Job, Segment, StreamChange};
 use crate::{Error, Result};
 
+/// Each worker releases this many staged rows at a time, so that live rows get their turn in between; more if none come.
+const RELEASE_UPDATES: usize = 128 << 10;
+
 /// The right to stage. Dropping it abandons whatever was staged and not switched.
 struct Staging {
     core: Arc<Core>,
@@ -43,7 +46,8 @@ impl Core {
     /// Lets the staged rows take effect in the staged view, which can then be read or switched to.
     pub fn release_staged(&self) -> Result<Arc<Snapshot>> {
         for keyed in 0..self.layout.plan.number(Arrangement::Repeats) {
-            let release = || self.applier.command(Command::Release(keyed)).wait();
+            let updates = || if self.applier.is_quiet() { 4 * RELEASE_UPDATES } else { RELEASE_UPDATES };
+            let release = || self.applier.command(Command::Release { arrangement: keyed, updates: updates() }).wait();
             while !release()?.view.reports.iter().all(|report| report.released[keyed]) {}
         }
         self.applier.command(Command::None).wait()
@@ -66,8 +70,8 @@ impl Staging {
     /// Releases the staged rows, checks them on every worker, and works out what a switch would change.
     fn prepare(self, streams: Vec<StreamChange>, removed: &Ids, plan: Plan) -> Result<Prepared> {
         let reading = Reading::new(&self.core, self.core.release_staged()?);
-        let verified = || reading.snapshot.view.verify_staged().and_then(|()| reading.rollup_changes());
-        let (rollups, unmatched) = both(verified, || reading.unmatched(removed));
+        let verified = || reading.snapshot.view.verify_staged().and_then(|()| reading.unmatched(removed));
+        let (unmatched, rollups) = both(verified, || reading.rollup_changes());
         let change = Change { streams, unmatched: unmatched?, rollups: rollups? };
         Ok(Prepared { staging: self, change, plan })
     }

@@ -73,7 +73,13 @@ impl Conversion {
         let settle =
             |time: Option<Result<i64>>| time.transpose().or_else(|error| self.is_lenient.then_some(None).ok_or(error));
         match values.data_type() {
-            DataType::Date32 => Ok(values.as_primitive::<Date32Type>().unary(|day| zone.day_start(day))),
+            DataType::Date32 => {
+                let time = |day: i32| match i64::from(day).abs() < i64::MAX / DAY {
+                    true => Ok(zone.day_start(day)),
+                    false => exec_err!("a date {day} days from 1970 is out of range for a time"),
+                };
+                values.as_primitive::<Date32Type>().iter().map(|day| settle(day.map(time))).collect()
+            }
             DataType::Timestamp(..) => Ok(cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?
                 .as_primitive::<TimestampMicrosecondType>()
                 .unary(|wall| zone.read(wall))),

@@ -163,8 +163,12 @@ fn a_file_that_is_loaded_at_every_length_ends_as_if_it_was_loaded_once() {
     // The first line is cut too, a time's beginning is another day, and a line within quotes looks like a row.
     let csv = "visit,cents,ts\r\na,1,2025-01-10 12:30\r\n\"b\nc,7,2025-01-12\nd\",20,2025-01-11\ne,300,2025-01-13";
     let json = lines(&[order(10, "a", 1), order(10, "a", 2222)]);
-    let tables =
-        ["select * from orders order by 1, 2, 3", TAKINGS, "select * from system.days", "select * from system.rejected"];
+    let tables = [
+        "select * from orders order by 1, 2, 3",
+        TAKINGS,
+        "select * from system.days",
+        "select * from system.rejected",
+    ];
     for (name, whole) in [("orders.csv", csv), ("orders.jsonl", &json)] {
         let (mut grown, clean) = (shop(), shop());
         let load = |server: &Trueup, text: &str| {

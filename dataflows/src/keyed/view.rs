@@ -23,6 +23,8 @@ pub const NEW_STAGED: Kinds = 8;
 /// One batch's rows of one key and stream.
 pub struct Part<'a> {
     pub kind: Kinds,
+    /// The kind of a part that cancels this one. A view that has both passes over both.
+    cancelled_by: Kinds,
     batch: &'a Batch,
     range: Range<usize>,
     /// Most parts are this one row.
@@ -39,7 +41,7 @@ impl<'a> Part<'a> {
             range.start = gallop(range.clone(), range.start, |at| time_of(Self::read(batch, at).0) < horizon);
             first = Self::read(batch, range.clone().next()?);
         }
-        Some(Self { kind, batch, hint: Cell::new(range.start), range, first })
+        Some(Self { kind, cancelled_by: 0, batch, hint: Cell::new(range.start), range, first })
     }
 
     #[inline]
@@ -51,6 +53,21 @@ impl<'a> Part<'a> {
     #[inline]
     fn get(&self, position: usize) -> (Row<'a>, i64) {
         if position == self.range.start { self.first } else { Self::read(self.batch, position) }
+    }
+
+    /// Adds it to its key's and stream's parts. A row and its retraction are told of each other here, once.
+    #[inline]
+    pub fn join(mut self, parts: &mut Vec<Self>) {
+        let is_open = |part: &Self| part.range.len() == 1 && part.cancelled_by == 0;
+        let cancels = |other: &&mut Self| {
+            is_open(other) && other.first.1 == -self.first.1 && compare(other.first.0, self.first.0).is_eq()
+        };
+        if is_open(&self)
+            && let Some(other) = parts.iter_mut().find(cancels)
+        {
+            (other.cancelled_by, self.cancelled_by) = (self.kind, other.kind);
+        }
+        parts.push(self);
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
@@ -97,7 +114,7 @@ pub struct View<'k, 'a> {
 impl<'a> View<'_, 'a> {
     #[inline]
     pub fn parts(&self) -> impl Iterator<Item = &Part<'a>> {
-        self.parts.iter().filter(|part| part.kind & self.kinds != 0)
+        self.parts.iter().filter(|part| part.kind & self.kinds != 0 && part.cancelled_by & self.kinds == 0)
     }
 
     /// Whether that is plain from a few updates.

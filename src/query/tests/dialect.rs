@@ -175,6 +175,7 @@ fn arithmetic_fails_rather_than_wrap() {
         ("select (cost * 15000000000000000000)::text from clicks", "more than 38 digits"),
         ("select (99999999999999999999999999999999999999 + 1)::text", "more than 38 digits"),
         ("select to_timestamp(1e18)", "out of range"),
+        ("select 2000000000::date::timestamp", "out of range"),
         ("select to_timestamp('NaN'::float)", "out of range"),
         ("select sum(interval '2000000000 days') from clicks", "too long"),
         ("select sum(9000000000000::timestamp - ts) from clicks", "too long"),
