@@ -15,10 +15,10 @@ use crate::cluster::{Cluster, Command, Failure, Feed, View};
 use crate::store::{Catalog, batch_bytes};
 use crate::{Error, Result, parallel};
 
-/// Each worker takes in at least this much of decoded rows at once.
-const LEAST_SLICE_BYTES: usize = 8 << 20;
+/// The decoded rows that each worker usually takes in at once.
+const SLICE_BYTES: usize = 8 << 20;
 
-/// Live rows that pause for this long are taken to have stopped.
+/// Rows that pause for this long are taken to have stopped.
 const QUIET_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -81,14 +81,13 @@ impl Applier {
         let (latest, wake, observing) = (Arc::clone(&published), Arc::clone(&moved), Arc::clone(&observer));
         let shows_every_step = Arc::new(AtomicBool::new(true));
         let shows_all = Arc::clone(&shows_every_step);
-        // A group is twice a step, and the step before may have been joined to it.
-        let slice_bytes = (3 * step_bytes).max(LEAST_SLICE_BYTES * cluster.workers());
+        let mut slicer = Slicer { step_bytes, streak_bytes: 0, last_fed: Instant::now() };
         let thread = parallel::spawn("applier", move || {
             while let Some((Step { feeds, command, catalog }, waiters)) = next(&queue, step_bytes) {
                 let (before, switched) = (Arc::clone(&latest.lock()), matches!(command, Command::Switch));
                 let is_shown = catalog.is_some() || shows_all.load(SeqCst);
                 let catalog = catalog.unwrap_or_else(|| Arc::clone(&before.catalog));
-                let view = failure.check().and_then(|()| in_slices(&cluster, feeds, command, slice_bytes));
+                let view = failure.check().and_then(|()| slicer.step(&cluster, feeds, command));
                 let snapshot = view.map(|view| Arc::new(Snapshot { catalog, view })).and_then(|after| {
                     observing.get().map_or(Ok(()), |observe| observe(&before, &after, switched)).map(|()| after)
                 });
@@ -163,18 +162,38 @@ impl Applier {
     }
 }
 
-/// Feeds rows a slice at a time, so that the workers' buffers stay small.
-fn in_slices(cluster: &Cluster, feeds: Vec<Feed>, command: Command, slice_bytes: usize) -> Result<Arc<View>> {
-    let (mut slice, mut bytes) = (Vec::new(), 0);
-    for feed in feeds {
-        if bytes >= slice_bytes {
-            cluster.step(std::mem::take(&mut slice), Command::More)?;
-            bytes = 0;
+/// Feeds rows a slice at a time, so that the workers' buffers stay small. In a long streak of rows, which will go to
+/// disk anyway, a slice is a whole group: its batch then needs no merging.
+struct Slicer {
+    step_bytes: usize,
+    streak_bytes: usize,
+    last_fed: Instant,
+}
+
+impl Slicer {
+    fn step(&mut self, cluster: &Cluster, feeds: Vec<Feed>, command: Command) -> Result<Arc<View>> {
+        if self.last_fed.elapsed() > QUIET_AFTER {
+            self.streak_bytes = 0;
         }
-        bytes += batch_bytes(&feed.rows.batch);
-        slice.push(feed);
+        // A group is twice a step, and the step before may have been joined to it.
+        let large = 3 * self.step_bytes;
+        let most = (SLICE_BYTES * cluster.workers()).max(if self.streak_bytes > large { large } else { 0 });
+        let (mut slice, mut bytes, has_rows) = (Vec::new(), 0, !feeds.is_empty());
+        for feed in feeds {
+            if bytes >= most {
+                cluster.step(std::mem::take(&mut slice), Command::More)?;
+                bytes = 0;
+            }
+            let more = batch_bytes(&feed.rows.batch);
+            (bytes, self.streak_bytes) = (bytes + more, self.streak_bytes.saturating_add(more));
+            slice.push(feed);
+        }
+        let view = cluster.step(slice, command);
+        if has_rows {
+            self.last_fed = Instant::now();
+        }
+        view
     }
-    cluster.step(slice, command)
 }
 
 /// Waits for a step, and joins to it those behind it. A command comes after its step's rows, so it ends one.
